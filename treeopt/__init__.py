@@ -1,0 +1,53 @@
+"""Train neural networks that are described as one tree of named nodes."""
+
+import sys
+
+from treeopt import datasets, inits, losses, nodes, optim, schedules
+from treeopt.analysis.gradients import gradients
+from treeopt.core.deltas import UpdateDeltas
+from treeopt.core.history import History
+from treeopt.core.network import Network
+from treeopt.core.node import NodeImpl
+from treeopt.core.serialization import from_json
+from treeopt.core.variables import VariableWrapper
+from treeopt.engine import Rop, branch, function, grad, shared
+from treeopt.engine import at as tensor
+from treeopt.errors import DataError, GraphError, HyperparameterError, TreeError, TreeoptError
+from treeopt.nodes.supervised import supervised
+from treeopt.registry import register
+from treeopt.train.evaluation import evaluate, predict
+from treeopt.train.fit import fit
+
+sys.modules["treeopt.tensor"] = tensor  # so that `import treeopt.tensor as at` works
+
+__all__ = [
+    "DataError",
+    "GraphError",
+    "History",
+    "HyperparameterError",
+    "Network",
+    "NodeImpl",
+    "Rop",
+    "TreeError",
+    "TreeoptError",
+    "UpdateDeltas",
+    "VariableWrapper",
+    "branch",
+    "datasets",
+    "evaluate",
+    "fit",
+    "from_json",
+    "function",
+    "grad",
+    "gradients",
+    "inits",
+    "losses",
+    "nodes",
+    "optim",
+    "predict",
+    "register",
+    "schedules",
+    "shared",
+    "supervised",
+    "tensor",
+]

@@ -1,0 +1,54 @@
+"""A network's gradients as arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from treeopt import engine
+from treeopt.core.compiled import NetworkFunction
+from treeopt.core.network import Entry, Network
+from treeopt.engine import Tensor, at
+from treeopt.errors import DataError, TreeError
+from treeopt.train.data import checked_batch, is_table
+
+
+def gradients(
+    network: Network,
+    data: Any,
+    of: Entry = "cost",
+    error: Any = None,
+    deterministic: bool = True,
+) -> dict[str, np.ndarray]:
+    """The gradient of `of` on one batch: for each parameter, then for each float input.
+
+    `of` must be a scalar, unless `error`, an array of its shape, is backpropagated from it.
+    Frozen parameters, and inputs that `of` does not depend on, are left out.
+    """
+    output = network.resolve(of)
+    if error is None and output.ndim:
+        raise TreeError(f"{of!r} has shape {output.type.shape}: pass an `error` of that shape")
+    if not is_table(data):
+        raise DataError(f"gradients takes one dict of arrays, not a {type(data).__name__}")
+    key = (gradients, output, deterministic)
+    names, function = network.cached(key, lambda: _compile(network, output, deterministic))
+    *inputs, outside = function.inputs
+    error = outside.convert(1.0 if error is None else error)
+    return dict(zip(names, function(*checked_batch(inputs, data), error), strict=True))
+
+
+def _compile(
+    network: Network, output: Tensor, deterministic: bool
+) -> tuple[list[str], NetworkFunction]:
+    graph = network.graph
+    [output] = graph.mode.keeping(deterministic, {})([output])
+    needed = set(engine.leaves([output]))
+    inputs = [i for i in graph.inputs_in_order() if i.variable in needed]
+    wrt = {vw.name: vw.variable for vw in graph.trainable_parameters()}
+    wrt |= {i.name: i.variable for i in inputs if engine.is_float(i.variable)}
+    error = output.type("error")
+    fits = at.eq(error.shape, output.shape).all()
+    checked = engine.Assert("`error` must have the shape of the output")(error, fits)
+    with engine.default_float(network.dtype):
+        results = engine.backpropagate([output], list(wrt.values()), [checked])
+    arguments = [*(i.variable for i in inputs), error]
+    return list(wrt), network.function(arguments, results, deterministic=deterministic)

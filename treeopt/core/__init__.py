@@ -1,0 +1,1 @@
+"""Nodes as data, hyperparameter lookup, variables, deltas and the built network."""

@@ -1,0 +1,233 @@
+"""A built tree: its state, its hyperparameters in force, and its compiled functions."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from treeopt import engine
+from treeopt.core.compiled import NetworkFunction
+from treeopt.core.deltas import UpdateDeltas
+from treeopt.core.graph import NETWORK, Graph
+from treeopt.core.history import History, Position
+from treeopt.core.inputs import Input
+from treeopt.core.node import NodeImpl
+from treeopt.core.tree import Tree
+from treeopt.core.tuning import Explanation
+from treeopt.core.updates import Update, optimizer_names
+from treeopt.core.variables import VariableWrapper
+from treeopt.core.view import NodeView, tag_set
+from treeopt.engine import Tensor, at
+from treeopt.errors import TreeError, suggest
+from treeopt.fields import Natural, check, freeze, one_of
+
+Entry: TypeAlias = Any
+"""A node's name, a (node, variable) pair, a variable wrapper or an Aesara variable."""
+
+CHANGED_HYPERPARAMETERS = f"{NETWORK}:hyperparameters"
+_Cached = TypeVar("_Cached")
+
+
+class Network:
+    """What `node.network()` builds. All of its functions share its state."""
+
+    def __init__(self, root: NodeImpl, seed: int, dtype: Any, backend: engine.Backend) -> None:
+        seed, dtype = freeze(seed), freeze(dtype)
+        check(Natural, "network", seed=seed)
+        one_of("float32", "float64").check("network", "dtype", dtype)
+        one_of(*engine.BACKENDS).check("network", "backend", backend)
+        self.root, self.seed, self.dtype, self.backend = root, seed, dtype, backend
+        self.graph = Graph(Tree(root), seed, dtype)
+        self.history = History()
+        self._cache: dict[Hashable, Any] = {}
+        # Building the full step now creates the optimizers' state and finds their mistakes.
+        step = self.update(True, deterministic=False)
+        self.graph.lookup.refuse_unused(step.served())
+        self._variables = _by_name([*self.graph.shared_variables(), *self.graph.own_state])
+
+    def __getitem__(self, name: str) -> NodeView:
+        """The network as that node sees it."""
+        return NodeView(self.graph, self.graph.tree[name])
+
+    def __repr__(self) -> str:
+        count = sum(vw.size for vw in self.graph.parameters())
+        return f"<Network of {self.root}: {count:,} {self.dtype} parameters>"
+
+    @property
+    def position(self) -> Position:
+        """How far `fit` has come."""
+        return Position(*engine.read(self.graph.position).tolist())
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        self.graph.position.set_value(np.array(position, "int64"), borrow=True)
+
+    def get_values(self, tags: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """Copies of the shared variables that have all of `tags`, by name, in tree order.
+
+        With no tags, this is everything that a later step depends on.
+        """
+        wanted = tag_set(tags)
+        values = {name: vw.value for name, vw in self._variables.items() if wanted <= vw.tags}
+        return values if wanted else values | {CHANGED_HYPERPARAMETERS: self.graph.tuning.dump()}
+
+    def set_values(self, values: Mapping[str, Any]) -> None:
+        """Set any of the values that `get_values` gives. If one is refused, none is set."""
+        checked = {
+            name: self.variable(name).checked(value)
+            for name, value in values.items()
+            if name != CHANGED_HYPERPARAMETERS
+        }
+        if CHANGED_HYPERPARAMETERS in values:
+            self.graph.tuning.load(values[CHANGED_HYPERPARAMETERS])
+        for name, value in checked.items():
+            self._variables[name].variable.set_value(value, borrow=True)
+
+    def variable(self, name: str) -> VariableWrapper:
+        """The shared variable with this full name, such as "fc1:weight"."""
+        if name not in self._variables:
+            raise TreeError(
+                f"no shared variable is named {name!r}.{suggest(name, self._variables)}"
+            )
+        return self._variables[name]
+
+    def update_hyperparameters(self, name: str, /, **values: float) -> None:
+        """Change numeric training hyperparameters at a node, keeping all state and functions."""
+        self.graph.tuning.update(name, values)
+
+    def explain(self, name: str, key: str) -> Explanation:
+        """The value of `key` in force at a node, where it comes from and what it shadows."""
+        return self.graph.tuning.explain(name, key)
+
+    def function(
+        self,
+        inputs: Sequence[Entry] | None,
+        outputs: Sequence[Entry] | None,
+        include_updates: bool | Sequence[str] = False,
+        deterministic: bool | None = None,
+        updates: Any = None,
+        givens: Any = None,
+    ) -> NetworkFunction:
+        """Compile one `aesara.function` that takes arrays in order and returns a list.
+
+        Args:
+            inputs: What the arguments stand for. None means the input nodes that are needed.
+            outputs: What to return, computed from the state before any update.
+            include_updates: True for a training step, or the names of the optimizers to step.
+            deterministic: Whether noise is off. By default it is, except in a training step.
+            updates: More updates: an `UpdateDeltas`, or new values by shared variable.
+            givens: Arrays or expressions to use in place of entries.
+        """
+        deterministic = not include_updates if deterministic is None else bool(deterministic)
+        variables = [self.resolve(entry) for entry in _entries(inputs)]
+        if len(set(variables)) < len(variables):
+            raise TreeError(f"an input is listed twice in {inputs}")
+        arguments = [
+            self._input_for(v, e) for v, e in zip(variables, _entries(inputs), strict=True)
+        ]
+        replacements = {v: i.variable for v, i in zip(variables, arguments, strict=True)}
+        replacements |= self._replacements(givens, deterministic)
+        # A replaced node output must also cut the backward pass, so it goes in before that.
+        cuts = {old: new for old, new in replacements.items() if old.owner}
+
+        step = self.update(include_updates, deterministic, cuts) if include_updates else None
+        specialize = step.specialize if step else self.graph.mode.keeping(deterministic, cuts)
+        new_values = self._with_updates(step.new_values if step else {}, updates)
+        results = specialize([*map(self.resolve, _entries(outputs)), *new_values.values()])
+        count, side_key = len(_entries(outputs)), self.graph.side_key
+        leaves = {old: new for old, new in replacements.items() if not old.owner and old is not new}
+        if leaves:
+            results = engine.Substitution(leaves)(results)
+        if not step:
+            results = engine.Substitution({self.graph.key: side_key})(results)
+        new_values = dict(zip(new_values, results[count:], strict=True))
+        if not step and side_key in engine.leaves(results):
+            new_values[side_key] = engine.next_key(side_key)
+        listed = None if inputs is None else arguments
+        return NetworkFunction(self.graph, self.backend, listed, results[:count], new_values)
+
+    def resolve(self, entry: Entry) -> Tensor:
+        """The Aesara variable that an entry stands for."""
+        match entry:
+            case str() if entry in self._variables and entry not in self.graph.tree.nodes:
+                return self._variables[entry].variable
+            case str():
+                return self[entry].get_vw().variable
+            case (str(name), str(key)):
+                return self[name].get_vw(key).variable
+            case VariableWrapper():
+                return entry.variable
+        if not engine.is_tensor(entry):
+            raise TreeError(
+                f"expected a node's name, a (node, variable) pair or a variable, not {entry!r}"
+            )
+        return entry
+
+    def update(
+        self,
+        optimizers: bool | Sequence[str],
+        deterministic: bool,
+        cuts: Mapping[Tensor, Tensor] | None = None,
+    ) -> Update:
+        """The symbolic training step of those optimizers."""
+        names = optimizer_names(self.graph, optimizers)
+        deterministic = deterministic and self.graph.has_modes
+
+        def build() -> Update:
+            return Update(self.graph, names, deterministic, cuts)
+
+        return build() if cuts else self.cached((Update, names, deterministic), build)
+
+    def cached(self, key: Hashable, make: Callable[[], _Cached]) -> _Cached:
+        """Keep something that is costly to make, such as a function, for the network's life."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
+    def _input_for(self, variable: Tensor, entry: Entry) -> Input:
+        if variable in self.graph.inputs:
+            return self.graph.inputs[variable]
+        name = entry if isinstance(entry, str) else str(getattr(entry, "name", None) or entry)
+        free = variable.owner is None and not engine.is_shared(variable)
+        return Input(name, variable if free else variable.type(name), batched=False)
+
+    def _replacements(self, givens: Any, deterministic: bool) -> dict[Tensor, Tensor]:
+        replacements = {}
+        for entry, given in dict(givens or {}).items():
+            old = self.resolve(entry)
+            if isinstance(given, str | VariableWrapper) or engine.is_tensor(given):
+                [new] = self.graph.mode.keeping(deterministic, {})([self.resolve(given)])
+            else:
+                new = at.constant(self._input_for(old, entry).convert(given).copy())
+            if not engine.shapes_agree(old.type.shape, new.type.shape):
+                raise TreeError(f"{entry!r} has shape {old.type.shape}, not {new.type.shape}")
+            replacements[old] = engine.Declare(old.type.shape)(at.cast(new, old.dtype))
+        return replacements
+
+    def _with_updates(
+        self, new_values: Mapping[Tensor, Tensor], updates: Any
+    ) -> dict[Tensor, Tensor]:
+        if not isinstance(updates, UpdateDeltas):
+            pairs, updates = dict(updates or {}), UpdateDeltas()
+            for entry, value in pairs.items():
+                updates.assign(self.resolve(entry), value)
+        combined = dict(new_values)
+        for variable in updates:
+            both = variable in combined
+            value = combined[variable] + updates[variable] if both else updates.new_value(variable)
+            combined[variable] = at.cast(value, variable.dtype)
+        return combined
+
+
+def _entries(entries: Any) -> list[Entry]:
+    if entries is None:
+        return []
+    return [entries] if isinstance(entries, str) or engine.is_tensor(entries) else list(entries)
+
+
+def _by_name(variables: Iterable[VariableWrapper]) -> dict[str, VariableWrapper]:
+    named: dict[str, VariableWrapper] = {}
+    for vw in variables:
+        if named.setdefault(vw.name, vw) is not vw or vw.name == CHANGED_HYPERPARAMETERS:
+            raise TreeError(f"two variables are named {vw.name!r}: rename the node {vw.owner!r}")
+    return named

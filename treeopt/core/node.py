@@ -1,0 +1,210 @@
+"""The one base class of all nodes. A node is immutable data: a name, children and settings."""
+
+import inspect
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from treeopt.core.deltas import UpdateDeltas
+from treeopt.engine import Backend, deep_recursion, is_tensor
+from treeopt.errors import HyperparameterError, TreeError, suggest
+from treeopt.fields import (
+    NUMBER,
+    Field,
+    FrozenDict,
+    Immutable,
+    comparable,
+    declared_fields,
+    freeze,
+    parameters_of,
+)
+from treeopt.registry import register
+
+if TYPE_CHECKING:
+    from treeopt.core.network import Network
+    from treeopt.core.tree import Tree
+    from treeopt.core.view import NodeView
+
+MAX_DEPTH = 1000
+INCOMING = None
+"""Among a node's sources, stands for whatever its parent passes to it."""
+
+
+class NodeImpl(Immutable):
+    """A named part of a tree. Any keyword sets a hyperparameter for the node and its subtree.
+
+    A layer subclasses this and writes `compute_output`. It declares the keys that it reads as
+    annotated class attributes, or in `hyperparameter_names`.
+    """
+
+    hyperparameter_names: ClassVar[Sequence[str]] = ()
+    tunable_hyperparameters: ClassVar[Sequence[str]] = ()
+    """Keys that reach the node as symbolic scalars, so that they can change during training."""
+    input_keys: ClassVar[Sequence[str]] = ("default",)
+    """Empty for a node that takes no input."""
+    takes: ClassVar[Literal["nothing", "one", "list"] | tuple[str, ...]] = "nothing"
+    """The children that it takes; a tuple lists the roles in a dict, with `?` if optional."""
+    role: ClassVar[Literal["layer", "optimizer", "modifier"]] = "layer"
+    fields: ClassVar[dict[str, Field]] = {}
+    __signature__: ClassVar[inspect.Signature]
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = (
+            dict.fromkeys(cls.hyperparameter_names, Field())
+            | dict.fromkeys(cls.tunable_hyperparameters, Field(kind=NUMBER))
+            | cls.declare_fields()
+        )
+        parameter = inspect.Parameter
+        leading = ["name"] if cls.takes == "nothing" else ["name", "children"]
+        keys = {
+            k: field for k, field in cls.fields.items() if k.isidentifier() and k not in leading
+        }
+        cls.__signature__ = inspect.Signature(
+            [parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in leading]
+            + parameters_of(keys, parameter.KEYWORD_ONLY)
+            + [parameter("hyperparameters", parameter.VAR_KEYWORD)]
+        )
+        register(cls)
+
+    @classmethod
+    def declare_fields(cls) -> dict[str, Field]:
+        return declared_fields(cls)
+
+    def __init__(self, name: str, children: Any = None, **hyperparameters: Any) -> None:
+        if not isinstance(name, str) or not name:
+            raise TreeError(f"{type(self).__name__}: the first argument is a name, not {name!r}")
+        self.name: str
+        self.children: tuple[NodeImpl, ...]
+        self.roles: tuple[str, ...]
+        self.hyperparameters: Mapping[str, Any]
+        self._depth: int
+        vars(self)["name"] = name
+        settings = FrozenDict({key: freeze(value) for key, value in hyperparameters.items()})
+        for key, value in settings.items():
+            if is_tensor(value):
+                raise HyperparameterError(f"{self}: {key!r} must be plain data, not symbolic")
+            if key in self.fields:
+                self.fields[key].check(self, key, value)
+                if hasattr(type(self), key) and not hasattr(NodeImpl, key):
+                    vars(self)[key] = value
+        roles, nodes = self._checked_children(children)
+        depth = 1 + max((child._depth for child in nodes), default=0)
+        if depth > MAX_DEPTH:
+            raise TreeError(f"{self}: trees may be nested at most {MAX_DEPTH} deep")
+        vars(self).update(children=nodes, roles=roles, hyperparameters=settings, _depth=depth)
+
+    def _checked_children(self, given: Any) -> tuple[tuple[str, ...], tuple["NodeImpl", ...]]:
+        roles: tuple[str, ...] = ()
+        if isinstance(self.takes, tuple):
+            roles = self._checked_roles(given)
+            nodes = tuple(given[role] for role in roles)
+        else:
+            nodes = (
+                tuple(given) if isinstance(given, list | tuple) else (given,) * (given is not None)
+            )
+        wanted = {"nothing": "no children", "one": "one child", "list": "a list of children"}
+        counts = {"nothing": not nodes, "one": len(nodes) == 1, "list": bool(nodes)}
+        if isinstance(self.takes, str) and not counts[self.takes]:
+            raise TreeError(f"{self} takes {wanted[self.takes]}, and its settings by keyword")
+        for child in nodes:
+            if not isinstance(child, NodeImpl):
+                raise TreeError(f"{self}: a child must be a node, not {child!r}")
+        return roles, nodes
+
+    def _checked_roles(self, given: Any) -> tuple[str, ...]:
+        known = [role.removesuffix("?") for role in self.takes]
+        if not isinstance(given, Mapping):
+            raise TreeError(f"{self} takes a dict of children, with the keys {known}")
+        for role in given.keys() - known:
+            raise TreeError(f"{self} has no child {role!r}.{suggest(role, known)}")
+        for role in self.takes:
+            if role not in given and not role.endswith("?"):
+                raise TreeError(f"{self} needs a child {role!r}")
+        return tuple(role for role in known if role in given)
+
+    # What a subclass may write.
+
+    def compute_output(self, network: "NodeView", *in_vws: Any) -> Any:
+        """Create the variable "default", or return it. This one passes its input on."""
+        return in_vws[0]
+
+    def new_update_deltas(self, network: "NodeView") -> UpdateDeltas:
+        """This node's changes to shared variables in a training step."""
+        return UpdateDeltas()
+
+    def mutate_update_deltas(self, network: "NodeView", update_deltas: UpdateDeltas) -> None:
+        """Edit the deltas that the nodes above have written."""
+        update_deltas += self.new_update_deltas(network)
+
+    def sources(self, tree: "Tree") -> Sequence[str | None]:
+        """The nodes whose outputs are the arguments of `compute_output`."""
+        if self.children:
+            return [child.name for child in self.children]
+        return [INCOMING] if self.input_keys else []
+
+    def child_sources(self) -> Sequence[str | None]:
+        """For each child, the node whose output it receives."""
+        return [INCOMING] * len(self.children)
+
+    # What a user calls.
+
+    def network(self, seed: int = 0, dtype: Any = "float32", backend: Backend = "jax") -> "Network":
+        """Build this tree. `backend="python"` gives the slow NumPy reference."""
+        from treeopt.core.network import Network
+
+        return Network(self, seed, dtype, backend)
+
+    def to_json(self) -> str:
+        """This tree as JSON, which `treeopt.from_json` reads."""
+        from treeopt.core.serialization import to_json
+
+        return to_json(self)
+
+    def child(self, role: str) -> "NodeImpl | None":
+        return self.children[self.roles.index(role)] if role in self.roles else None
+
+    def walk(self) -> Iterator["NodeImpl"]:
+        """This node and all below it, each parent before its children."""
+        stack = [self]
+        while stack:
+            yield (node := stack.pop())
+            stack.extend(reversed(node.children))
+
+    @classmethod
+    def restore(cls, name: str, children: Any, hyperparameters: Mapping[str, Any]) -> Self:
+        """Make a node from its parts, whatever a subclass's constructor takes."""
+        node = cls.__new__(cls)
+        NodeImpl.__init__(node, name, children, **hyperparameters)
+        return node
+
+    def arranged(self, children: Sequence[Any]) -> Any:
+        """One item for each child, in the form that the constructor takes."""
+        return dict(zip(self.roles, children, strict=True)) if self.roles else list(children)
+
+    def _parts(self) -> Iterator[Any]:
+        for node in self.walk():
+            settings = comparable(node.hyperparameters)
+            yield type(node), node.name, node.roles, len(node.children), settings
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NodeImpl):
+            return NotImplemented
+        return all(a == b for a, b in zip(self._parts(), other._parts(), strict=False))
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.name))
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__} {self.name!r}"
+
+    def __repr__(self) -> str:
+        arguments = [repr(self.name)]
+        if self.children:
+            labels = [f"{role!r}: " for role in self.roles] or [""] * len(self.children)
+            with deep_recursion():
+                shown = [child.__repr__() for child in self.children]
+            lines = "".join(f"{a}{b},\n" for a, b in zip(labels, shown, strict=True))
+            opening, closing = "{}" if self.roles else "[]"
+            arguments.append(f"{opening}\n{textwrap.indent(lines, '    ')}{closing}")
+        arguments += [f"{key}={value!r}" for key, value in self.hyperparameters.items()]
+        return f"{type(self).__name__}({', '.join(arguments)})"

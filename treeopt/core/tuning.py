@@ -1,0 +1,242 @@
+"""Hyperparameters that can change during training, with no recompilation.
+
+Each reading has its own entry in one shared vector, since a later change at any node may part it
+from the others. The vector is derived from the tree's settings and the changes to them.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from treeopt import engine
+from treeopt.core.lookup import SCALE, Lookup, Query, Setting
+from treeopt.engine import Tensor, at
+from treeopt.errors import DataError, HyperparameterError, suggest
+from treeopt.fields import NON_NEGATIVE, freeze, is_number
+from treeopt.schedules import Schedule
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a hyperparameter has its value at some node."""
+
+    value: Any
+    """The value in force now. For a rate, that includes its schedule and `factor`."""
+    source: str | None
+    """The node that sets it, or None for a default."""
+    key: str
+    shadowed: tuple[Setting, ...] = ()
+    schedule: Any = None
+    factor: float = 1.0
+    """For a rate: `learning_rate_scale`, times any adjustment by a callback."""
+
+    def __str__(self) -> str:
+        origin = "the default" if self.source is None else f"set on {self.source!r}"
+        notes = [f"following {self.schedule!r}"] * (self.schedule is not None)
+        notes += [f"scaled by {self.factor:g}"] * (self.factor != 1)
+        notes += [f"shadows {s.key}={s.value!r} on {s.source!r}" for s in self.shadowed]
+        return "; ".join([f"{self.key} = {self.value!r}, {origin}", *notes])
+
+
+@dataclass(frozen=True)
+class _Reading:
+    variable: Tensor
+    position: int
+    schedules: list[Setting]
+    """After the reading's own entry comes one for each of these: 1 while it is in force."""
+
+
+class Tuning:
+    def __init__(self, lookup: Lookup, step: Tensor, dtype: str) -> None:
+        self._lookup, self._step, self._dtype = lookup, step, dtype
+        self._entries = engine.shared(np.zeros(0, dtype), "hyperparameters")
+        self._values: list[float] = []
+        self._readings: dict[Query, _Reading] = {}
+        self._fixed: dict[Query, None] = {}
+        self._schedules: dict[int, Tensor] = {}
+        self._schedule_functions: dict[int, Any] = {}
+        self.ties: list[list[Query]] = []
+        """Readings that must stay equal, because one state variable serves them all."""
+        self.rate_factors: dict[str, float] = {}
+        """Adjustments to the rate, by parameter name."""
+
+    def find(self, query: Query) -> Any:
+        """The value for a query: a symbolic scalar if it is tunable."""
+        self._lookup.note(query)
+        value = self._lookup.resolve(query).value
+        tunable = query.kind.tunable or isinstance(value, Schedule)
+        if not tunable or value is None:
+            self._fixed[query] = None
+            return value
+        if query not in self._readings:
+            self._add_reading(query)
+        return self._readings[query].variable
+
+    def _add_reading(self, query: Query) -> None:
+        position = len(self._values)
+        schedules = [setting for setting in self._factors(query) if callable(setting.value)]
+        variable = self._entries[position]
+        for offset, setting in enumerate(schedules, start=position + 1):
+            variable *= at.switch(self._entries[offset], self._scheduled(setting.value), 1)
+        self._readings[query] = _Reading(variable, position, schedules)
+        self._values += self._entries_for(query)
+        self._entries.set_value(np.array(self._values, self._dtype), borrow=True)
+
+    def _scheduled(self, schedule: Callable[[Tensor], Any]) -> Tensor:
+        if id(schedule) not in self._schedules:
+            with engine.default_float("float64"):
+                value = at.as_tensor(schedule(self._step))
+            if value.ndim:
+                raise HyperparameterError(f"the schedule {schedule!r} must give a scalar")
+            self._schedules[id(schedule)] = value
+        return at.cast(self._schedules[id(schedule)], self._dtype)
+
+    def _now(self, value: Any) -> Any:
+        if not callable(value):
+            return value
+        if id(value) not in self._schedule_functions:
+            self._scheduled(value)
+            compiled = engine.function([], self._schedules[id(value)], backend="python")
+            self._schedule_functions[id(value)] = compiled
+        return float(self._schedule_functions[id(value)]())
+
+    def _scales(self, query: Query) -> list[Setting]:
+        scale = replace(query, keys=(SCALE,))
+        scales = list(self._lookup.search(scale)) if query.is_rate else []
+        for source, key, value in scales:
+            NON_NEGATIVE.check(self._lookup.tree[source or query.reader], key, value)
+        return scales
+
+    def _factors(self, query: Query) -> list[Setting]:
+        """The settings whose product is the query's value."""
+        return [self._lookup.resolve(query), *self._scales(query)]
+
+    def _entries_for(self, query: Query) -> list[float]:
+        factors = self._factors(query)
+        constant = math.prod(setting.value for setting in factors if not callable(setting.value))
+        in_force = [float(setting in factors) for setting in self._readings[query].schedules]
+        return [constant * self.rate_factors.get(query.parameter or "", 1.0), *in_force]
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Apply the changes made in the block to the shared vector, or undo them all."""
+        before = self._lookup.changes, self.rate_factors
+        self._lookup.changes = {name: dict(values) for name, values in before[0].items()}
+        self.rate_factors = dict(before[1])
+        try:
+            yield
+            entries = {query: self._entries_for(query) for query in self._readings}
+            for first, *others in self.ties:
+                if any(entries[other] != entries[first] for other in others):
+                    raise HyperparameterError(
+                        f"{self._lookup.tree[first.reader]} keeps one state for several layers "
+                        f"that depends on {first.keys[-1]!r}, so set that in the tree itself"
+                    )
+        except BaseException:
+            self._lookup.changes, self.rate_factors = before
+            raise
+        self._values = [entry for row in entries.values() for entry in row]
+        self._entries.set_value(np.array(self._values, self._dtype), borrow=True)
+
+    def update(self, name: str, values: Mapping[str, Any]) -> None:
+        node = self._lookup.tree[name]
+        with self._changing():
+            for key, value in freeze(values).items():
+                self._set(name, key, value)
+            for key in values:
+                reached = [q for q in self._readings if self._uses(q, name, key)]
+                if not reached or any(self._uses(q, name, key) for q in self._fixed):
+                    raise HyperparameterError(f"{node}: {self._why_not(name, key)}")
+                for query in reached if key != SCALE else ():
+                    self.rate_factors.pop(query.parameter or "", None)
+
+    def _set(self, name: str, key: str, value: Any) -> None:
+        if not is_number(value):
+            raise HyperparameterError(
+                f"{self._lookup.tree[name]}: {key!r} can only be changed to a finite number, not "
+                f"{value!r}. For anything else, build a new network."
+            )
+        self._lookup.changes.setdefault(name, {})[key] = value
+
+    def _uses(self, query: Query, name: str, key: str) -> bool:
+        settings = self._scales(query) if key == SCALE else list(self._lookup.search(query))[:1]
+        return any((s.source, s.key) == (name, key) for s in settings)
+
+    def _why_not(self, name: str, key: str) -> str:
+        if any(self._finds(query, name, key) for query in self._fixed):
+            return f"{key!r} is fixed when the network is built. Build a new one to change it."
+        for query in self._readings:
+            if self._finds(query, name, key):
+                source, other, _ = self._lookup.resolve(query)
+                return f"{key!r} would be shadowed everywhere, as by {other!r} on {source!r}."
+        keys = {SCALE, *(other for query in self._readings for other in query.keys)}
+        return f"nothing there uses {key!r}.{'' if key in keys else suggest(key, keys)}"
+
+    def _finds(self, query: Query, name: str, key: str) -> bool:
+        return any((s.source, s.key) == (name, key) for s in self._lookup.search(query))
+
+    def explain(self, name: str, key: str) -> Explanation:
+        query = self._query_at(name, key)
+        setting = self._lookup.resolve(query)
+        shadowed = tuple(self._lookup.search(query))[1:]
+        if key == SCALE:
+            scales = [self._now(scale.value) for scale in self._lookup.search(query)]
+            return Explanation(math.prod(scales), setting.source, key)
+        scheduled = isinstance(setting.value, Schedule) or (
+            query.kind.tunable and callable(setting.value)
+        )
+        value = self._now(setting.value) if scheduled else setting.value
+        factor = math.prod(self._now(scale.value) for scale in self._scales(query))
+        factor *= self.rate_factors.get(query.parameter or "", 1.0)
+        value = value if factor == 1 else value * factor
+        schedule = setting.value if scheduled else None
+        return Explanation(value, setting.source, setting.key, shadowed, schedule, factor)
+
+    def _query_at(self, name: str, key: str) -> Query:
+        """The reading that a question about `key` at a node is most likely to mean."""
+        tree, node = self._lookup.tree, self._lookup.tree[name]
+        if key == SCALE:
+            return Query(name, name, (key,), default=1.0)
+        queries = [query for query in [*self._readings, *self._fixed] if key in query.keys]
+        below = [query for query in queries if tree.is_within(query.start, name)]
+        distance = {n.name: steps for steps, n in enumerate(tree.lineage(name))}
+        nearest = min(
+            below or [query for query in queries if query.reader in distance],
+            key=lambda q: (distance.get(q.reader, math.inf), q.start != name, len(q.keys)),
+            default=None,
+        )
+        plain = Query(name, name, (key,))
+        if nearest is not None and (
+            nearest.reader in distance or not any(self._lookup.search(plain))
+        ):
+            return replace(nearest, start=name) if nearest.reader in distance else nearest
+        if key in node.fields:
+            return replace(plain, default=node.fields[key].default)
+        if not any(self._lookup.search(plain)):
+            known = {
+                other for n in tree for other in [*self._lookup.keys_of(n), *n.hyperparameters]
+            }
+            raise HyperparameterError(f"{node}: nothing sets or uses {key!r}.{suggest(key, known)}")
+        return replace(plain, kind=nearest.kind) if nearest else plain
+
+    def dump(self) -> np.ndarray:
+        """All changes since the build, as the bytes of a JSON object."""
+        record = {"settings": self._lookup.changes, "rate_factors": self.rate_factors}
+        return np.frombuffer(json.dumps(record, sort_keys=True).encode(), "uint8").copy()
+
+    def load(self, dumped: Any) -> None:
+        with self._changing():
+            try:
+                record = json.loads(np.asarray(dumped, "uint8").tobytes())
+                self._lookup.changes = {}
+                for name, values in record["settings"].items():
+                    for key, value in values.items():
+                        self._set(name, key, value)
+                self.rate_factors = {name: float(f) for name, f in record["rate_factors"].items()}
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+                raise DataError(f"the changed hyperparameters are unreadable: {error!r}") from None

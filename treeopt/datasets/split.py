@@ -1,0 +1,12 @@
+"""The form in which every data set is returned."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+Split: TypeAlias = dict[str, np.ndarray]
+
+
+def as_split(images: np.ndarray, labels: np.ndarray, white: int, flat: bool) -> Split:
+    pixels = images.reshape(len(images), -1) if flat else images[:, None]
+    return {"x": np.divide(pixels, white, dtype="float32"), "y": labels.astype("int32")}

@@ -1,0 +1,66 @@
+"""`aesara.function` on our linker, or on Aesara's Python linker as a reference."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import aesara
+from aesara.compile.function.types import Function, FunctionMaker
+from aesara.compile.mode import Mode
+from aesara.graph.fg import FunctionGraph
+from aesara.graph.utils import MissingInputError
+from aesara.link.vm import VMLinker
+
+from treeopt.engine.graph import Tensor, deep_recursion
+from treeopt.engine.linker import DeviceLinker
+from treeopt.engine.stabilize import stable_form
+from treeopt.engine.tracing import refuse_foreign_randomness
+from treeopt.errors import GraphError
+
+Backend: TypeAlias = Literal["jax", "python"]
+BACKENDS = get_args(Backend)
+
+
+def _stabilize(fgraph: FunctionGraph) -> None:
+    for node in list(fgraph.apply_nodes):
+        refuse_foreign_randomness(node)
+        if (stable := stable_form(node)) is not None:
+            fgraph.replace(node.outputs[0], stable)
+
+
+class _DeviceMaker(FunctionMaker):
+    """Skips Aesara's rewrites and copies: XLA merges and fuses, and the linker copies outputs."""
+
+    @staticmethod
+    def prepare_fgraph(inputs: Any, outputs: Any, updates: Any, fgraph: Any, *_: Any) -> None:
+        _stabilize(fgraph)
+
+
+class _ReferenceMaker(FunctionMaker):
+    @staticmethod
+    def prepare_fgraph(inputs: Any, outputs: Any, updates: Any, fgraph: Any, *rest: Any) -> None:
+        _stabilize(fgraph)
+        FunctionMaker.prepare_fgraph(inputs, outputs, updates, fgraph, *rest)
+
+
+def _mode(backend: Backend) -> Mode:
+    if backend not in BACKENDS:
+        raise GraphError(f"backend must be one of {BACKENDS}, not {backend!r}")
+    on_device = backend == "jax"
+    mode = Mode(DeviceLinker() if on_device else VMLinker(use_cloop=False, c_thunks=False), None)
+    mode.function_maker = _DeviceMaker if on_device else _ReferenceMaker
+    return mode
+
+
+def function(
+    inputs: Sequence[Tensor], outputs: Any = None, *, backend: Backend = "jax", **options: Any
+) -> Function:
+    """Compile an `aesara.function` on treeopt's linker; `options` are that function's own.
+
+    `backend="python"` runs the same graph Op by Op in NumPy, as a slow reference.
+    """
+    options.setdefault("allow_input_downcast", True)
+    try:
+        with deep_recursion():
+            return aesara.function(inputs, outputs, mode=_mode(backend), **options)
+    except MissingInputError as error:
+        raise GraphError(f"an input is missing: {error}") from None

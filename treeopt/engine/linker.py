@@ -1,0 +1,106 @@
+"""The linker that runs an `aesara.function` as one XLA program over device-resident state."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from aesara.graph.fg import FunctionGraph
+from aesara.link.basic import Container
+from aesara.link.jax.linker import JAXLinker
+
+from treeopt.engine.state import Cell
+from treeopt.engine.tracing import collecting_faults, trace
+from treeopt.errors import GraphError
+
+
+@cache
+def compiler_options() -> dict[str, Any]:
+    """Options for our programs alone; XLA's global flags belong to the user."""
+    return {"xla_cpu_prefer_vector_width": 512}
+
+
+class Result(NamedTuple):
+    state: list[Any]
+    outputs: list[Any]
+    fault: Any
+
+
+class Program:
+    """A graph as a pure JAX function, with the cells that hold its shared variables."""
+
+    def __init__(self, fgraph: FunctionGraph, storage: Sequence[list[Any]]) -> None:
+        cells = dict(zip(fgraph.inputs, storage, strict=True))
+        updates = {fgraph.inputs[i]: fgraph.outputs[o] for o, i in fgraph.update_mapping.items()}
+        self.inputs = [v for v, cell in cells.items() if not isinstance(cell, Cell)]
+        self.outputs = fgraph.outputs[: len(fgraph.outputs) - len(updates)]
+        self._updates = {v: new for v, new in updates.items() if isinstance(cells[v], Cell)}
+        if len(self._updates) < len(updates):
+            raise GraphError("only shared variables that hold numeric arrays can be updated")
+        self._constants = [v for v in cells if isinstance(cells[v], Cell) and v not in updates]
+        self._argument_cells = [cells[v] for v in self.inputs]
+        self._state_cells: list[Any] = [cells[v] for v in updates]
+        self._constant_cells: list[Any] = [cells[v] for v in self._constants]
+        self._messages: list[str] = []
+        self.jit_fn = jax.jit(self.step, donate_argnums=0, compiler_options=compiler_options())
+
+    def step(self, state: list[Any], constants: list[Any], arguments: list[Any]) -> Result:
+        """One call as a pure function. If a check fails, the state comes back unchanged."""
+        variables = [*self._updates, *self._constants, *self.inputs]
+        values = dict(zip(variables, [*state, *constants, *arguments], strict=True))
+        with collecting_faults(self._messages) as faults:
+            outputs = trace(self.outputs, values)
+            updated = trace(list(self._updates.values()), values)
+        if faults.code is not None:
+            pairs = zip(state, updated, strict=True)
+            updated = [jnp.where(faults.code > 0, old, new) for old, new in pairs]
+        return Result(updated, outputs, faults.code)
+
+    def operands(self) -> tuple[list[Any], list[Any]]:
+        """The current `state` and `constants` for `step`."""
+        state = [cell.resident() for cell in self._state_cells]
+        return state, [cell.resident() for cell in self._constant_cells]
+
+    def execute(self, compiled: Callable[..., Result], *arguments: Any) -> list[np.ndarray]:
+        """Call a compiled form of `step`, store the new state and return the outputs."""
+        state, constants = self.operands()
+        results: list[Result] = []
+        try:
+            with jax.enable_x64(True):
+                # The call destroys the old state. Made from C, it cannot be parted from the
+                # keeping of its result by a KeyboardInterrupt.
+                results.extend(map(compiled, [state], [constants], *zip(arguments, strict=True)))
+            self._store(results[0].state)
+        except BaseException:
+            if results:
+                self._store(results[0].state)
+            raise
+        [(_, outputs, fault)] = results
+        if fault is not None and (code := int(fault)):
+            raise GraphError(self._messages[code - 1])
+        return [np.array(output) for output in outputs]
+
+    def _store(self, state: list[Any]) -> None:
+        for cell, value in zip(self._state_cells, state, strict=True):
+            cell.device_value = value
+
+    # What `aesara.function` asks of the machine that runs it.
+    need_update_inputs = False
+
+    def __call__(self) -> list[Any]:
+        outputs = self.execute(self.jit_fn, [cell[0] for cell in self._argument_cells])
+        return outputs + self._state_cells
+
+
+class DeviceLinker(JAXLinker):
+    """Aesara's JAX linker, with state that is donated to each call instead of copied back."""
+
+    def make_all(
+        self, input_storage: Any, output_storage: Any = None, storage_map: Any = None
+    ) -> Any:
+        fgraph = self.fgraph
+        inputs = [Container(v, cell) for v, cell in zip(fgraph.inputs, input_storage, strict=True)]
+        outputs = [Container(v, [None], readonly=True) for v in fgraph.outputs]
+        return Program(fgraph, input_storage), inputs, outputs, [], []

@@ -1,0 +1,98 @@
+"""Runs a compiled function over many batches in one dispatch."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from aesara.compile.function.types import Function
+
+from treeopt.engine.linker import Program, Result, compiler_options
+
+
+class BatchLoop:
+    """Calls `function` on consecutive batches of rows, and sums its one output over them.
+
+    `batched` says which of its arguments are cut into batches; the others are passed whole.
+    """
+
+    def __init__(self, function: Function, batched: Sequence[bool]) -> None:
+        self._function, self._batched = function, batched
+        self._on_device = isinstance(function.vm, Program)
+        self._executables: dict[Any, Future[Any]] = {}
+
+    def place(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        """Put arrays where the loop reads them. They are never written to."""
+        if not self._on_device:
+            return list(arrays)
+        with jax.enable_x64(True):
+            return jax.device_put(list(arrays))
+
+    def prepare(self, data: Sequence[Any], order: Any, batch_size: int) -> None:
+        """Compile for these shapes, in a thread: several compile at once, and Ctrl-C is heard."""
+        signature = _signature(data, order, batch_size)
+        if signature in self._executables or not self._on_device:
+            return
+        loop = jax.jit(partial(self._loop, batch_size), donate_argnums=0)
+        with jax.enable_x64(True):
+            lowered = loop.lower(*self._function.vm.operands(), data, order, np.zeros(2, "int64"))
+        compiler = ThreadPoolExecutor(1)
+        self._executables[signature] = compiler.submit(lowered.compile, compiler_options())
+        compiler.shutdown(wait=False)
+
+    def wait_until_compiled(self) -> None:
+        for executable in self._executables.values():
+            executable.result()
+
+    def run_once(self, batch: Sequence[np.ndarray]) -> np.ndarray:
+        return np.asarray(self._function(*batch)[0])
+
+    def run(
+        self, data: Sequence[Any], order: Any, batch_size: int, start: int, steps: int
+    ) -> np.ndarray:
+        """Take `steps` batches of the rows that `order` lists, from its position `start`."""
+        if not self._on_device:
+            starts = range(start, start + steps * batch_size, batch_size)
+            batches = (self._batch(data, order[i : i + batch_size]) for i in starts)
+            return np.sum([self.run_once(batch) for batch in batches], axis=0)
+        self.prepare(data, order, batch_size)
+        executable = self._executables[_signature(data, order, batch_size)].result()
+        span = np.array([start, start + steps * batch_size], "int64")
+        [total] = self._function.vm.execute(executable, data, order, span)
+        return total
+
+    def _batch(self, data: Sequence[Any], rows: Any) -> list[Any]:
+        def take(array: Any) -> Any:
+            if not self._on_device:
+                return array[rows]
+            return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return [take(a) if cut else a for a, cut in zip(data, self._batched, strict=True)]
+
+    def _loop(
+        self, batch_size: int, state: Any, constants: Any, data: Any, order: Any, span: Any
+    ) -> Result:
+        program = self._function.vm
+
+        def take_step(carry: tuple[Any, Result]) -> tuple[Any, Result]:
+            position, (state, [total], fault) = carry
+            rows = jax.lax.dynamic_slice_in_dim(
+                order, position, batch_size, allow_negative_indices=False
+            )
+            new = program.step(state, constants, self._batch(data, rows))
+            fault = fault if new.fault is None else new.fault
+            return position + batch_size, Result(new.state, [total + new.outputs[0]], fault)
+
+        def unfinished(carry: tuple[Any, Result]) -> Any:
+            return (carry[0] < span[1]) & (carry[1].fault == 0)
+
+        [output] = program.outputs
+        first = Result(state, [jnp.zeros(output.type.shape, "float64")], np.int32(0))
+        return jax.lax.while_loop(unfinished, take_step, (span[0], first))[1]
+
+
+def _signature(data: Sequence[Any], order: Any, batch_size: int) -> tuple[Any, ...]:
+    return (batch_size, order.shape, *(array.shape for array in data))

@@ -1,0 +1,77 @@
+"""Storage for shared variables whose values stay on the device between calls."""
+
+from typing import Any
+
+import aesara.tensor as at
+import jax
+import numpy as np
+from aesara.compile.sharedvalue import shared_constructor
+from aesara.tensor.sharedvar import TensorSharedVariable
+
+from treeopt.engine.graph import Tensor
+
+
+class Cell(list[Any]):
+    """A shared variable's one-element storage. The value is on the host or on the device.
+
+    Aesara sees `cell[0]`, always a NumPy array. Compiled functions see `resident()`, which they
+    may donate, so a device buffer never leaves the engine.
+    """
+
+    device_value: jax.Array | None = None
+
+    def __getitem__(self, index: Any) -> Any:
+        # The reader may write into what it gets, so the host's copy becomes the only one.
+        if self.device_value is not None:
+            self[0] = self.copy_to_host()
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, value)
+        self.device_value = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cell, ([self.copy_to_host()],)
+
+    def copy_to_host(self) -> np.ndarray:
+        return np.array(self[0] if self.device_value is None else self.device_value)
+
+    def resident(self) -> jax.Array:
+        if self.device_value is None:
+            with jax.enable_x64(True):
+                # On a CPU the device array may alias its source, which the user may still hold.
+                self.device_value = jax.device_put(np.array(self[0], order="C"))
+            super().__setitem__(0, None)
+        return self.device_value
+
+
+def _with_cell(variable: Tensor) -> Tensor:
+    variable.container.storage = Cell(variable.container.storage)
+    return variable
+
+
+def create_shared(value: np.ndarray, name: str) -> Tensor:
+    """A shared variable whose shape is fixed, so that axes of length 1 broadcast."""
+    fixed = at.TensorType(value.dtype, value.shape)
+    return _with_cell(TensorSharedVariable(fixed, value, strict=False, name=name))
+
+
+def read(variable: Tensor) -> np.ndarray:
+    """An independent copy of a shared variable's value, which stays on the device."""
+    return variable.container.storage.copy_to_host()
+
+
+def shape_of(variable: Tensor) -> tuple[int, ...]:
+    cell = variable.container.storage
+    return np.shape(cell[0] if cell.device_value is None else cell.device_value)
+
+
+def _give_cells_to(kind: type) -> None:
+    construct = shared_constructor.registry[kind]
+    shared_constructor.register(
+        kind, lambda *args, **kwargs: _with_cell(construct(*args, **kwargs))
+    )
+
+
+for _kind in (np.ndarray, np.number, float, int, complex):
+    _give_cells_to(_kind)

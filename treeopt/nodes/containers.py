@@ -1,0 +1,47 @@
+"""Nodes that arrange other nodes."""
+
+from collections.abc import Sequence
+
+from treeopt.core.node import INCOMING, NodeImpl
+from treeopt.core.tree import Tree
+from treeopt.fields import Name
+
+
+class SequentialNode(NodeImpl):
+    """Passes its input through each child in turn."""
+
+    takes = "list"
+
+    def child_sources(self) -> Sequence[str | None]:
+        return [INCOMING, *(child.name for child in self.children[:-1])]
+
+    def sources(self, tree: Tree) -> Sequence[str]:
+        return [self.children[-1].name]
+
+
+class ContainerNode(NodeImpl):
+    """Holds children side by side. Each gets its input, and its output is the first one's."""
+
+    takes = "list"
+
+    def sources(self, tree: Tree) -> Sequence[str]:
+        return [self.children[0].name]
+
+
+class HyperparameterNode(NodeImpl):
+    """Sets hyperparameters for one child, and does nothing else."""
+
+    takes = "one"
+
+
+class ReferenceNode(NodeImpl):
+    """The output of the node named by `reference`."""
+
+    reference: Name
+
+    def sources(self, tree: Tree) -> Sequence[str]:
+        return [tree.named_by(self, "reference")]
+
+
+class IdentityNode(NodeImpl):
+    """Its input, under another name."""

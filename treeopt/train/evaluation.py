@@ -1,0 +1,127 @@
+"""Scoring and predicting, in deterministic mode. Neither changes what training will do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from treeopt import engine
+from treeopt.core.compiled import NetworkFunction
+from treeopt.core.network import Entry, Network
+from treeopt.errors import DataError, TreeError
+from treeopt.fields import Count, Natural, check
+from treeopt.train.data import Batches, Dataset, Span, supplies
+from treeopt.train.pacing import Pace
+from treeopt.train.scores import Scores, as_metrics
+
+BATCH_SIZE = 1024
+
+
+def open_dataset(network: Network, data: Any) -> tuple[Dataset, frozenset[str]]:
+    """The data, and the names of the inputs that it supplies."""
+    inputs = network.graph.inputs_in_order()
+    dataset = Dataset(data, inputs)
+    return dataset, frozenset(i.name for i in inputs if supplies(dataset.table, i))
+
+
+def check_optional(annotation: Any, owner: str, **values: Any) -> None:
+    check(annotation, owner, **{key: value for key, value in values.items() if value is not None})
+
+
+@contextmanager
+def seeded(network: Network, seed: Any) -> Iterator[None]:
+    """Within the block, calls without updates draw from `seed`, unless that is None."""
+    if seed is None:
+        yield
+        return
+    key = network.graph.side_key
+    before = engine.read(key)
+    key.set_value(engine.derive_key(str(seed), "seeded"))
+    try:
+        yield
+    finally:
+        key.set_value(before)
+
+
+class Evaluation:
+    """Data that is checked once, and scored as often as needed."""
+
+    def __init__(
+        self,
+        network: Network,
+        data: Any,
+        metrics: Sequence[Any] = (),
+        batch_size: int | None = BATCH_SIZE,
+        costs: tuple[str, ...] | None = None,
+    ) -> None:
+        self._network = network
+        self.dataset, supplied = open_dataset(network, data)
+
+        def build() -> tuple[Scores, NetworkFunction]:
+            scores = Scores(network, metrics, supplied, costs)
+            if not scores.names:
+                raise TreeError(f"{network.root} has no cost to evaluate: add a TotalCostNode")
+            return scores, network.function(None, [scores.totals()])
+
+        self.scores, function = network.cached((Evaluation, metrics, supplied, costs), build)
+        self._batches = Batches(self.dataset, function, batch_size)
+        self._pace = Pace()
+
+    def __call__(self, seed: Any = None) -> dict[str, float]:
+        totals = self.scores.joined({})
+        with seeded(self._network, seed):
+            for span in self._batches.spans():
+                rest: Span | None = span
+                while rest:
+                    now, rest = self._pace.split(rest)
+                    with self._pace.timing(now):
+                        totals += self._batches.run(now)
+        return self.scores.means(totals)
+
+
+def evaluate(
+    network: Network,
+    data: Any,
+    metrics: Any = (),
+    batch_size: int | None = BATCH_SIZE,
+    seed: int | None = None,
+) -> dict[str, float]:
+    """Each cost and each metric over all of `data`, whatever the batch size.
+
+    `seed` fixes the noise of nodes that draw even when deterministic.
+    """
+    check_optional(Count, "evaluate", batch_size=batch_size)
+    check_optional(Natural, "evaluate", seed=seed)
+    return Evaluation(network, data, as_metrics(metrics), batch_size)(seed)
+
+
+def predict(
+    network: Network,
+    data: Any,
+    output: Entry,
+    batch_size: int | None = BATCH_SIZE,
+    seed: int | None = None,
+) -> np.ndarray:
+    """One node's output for every row of `data`, which needs only the inputs that it depends on."""
+    check_optional(Count, "predict", batch_size=batch_size)
+    check_optional(Natural, "predict", seed=seed)
+    variable = network.resolve(output)
+    function = network.cached((predict, variable), lambda: network.function(None, [variable]))
+    batches = Batches(Dataset(data, network.graph.inputs_in_order()), function, batch_size)
+    batched = [position for position, wanted in enumerate(function.inputs) if wanted.batched]
+    results, rows = [], []
+    with seeded(network, seed):
+        for batch in batches.on_host():
+            results.append(function.compiled(*batch)[0])
+            rows.append(len(batch[batched[0]]) if batched else None)
+    if len(results) == 1:
+        return np.asarray(results[0])
+    if any(result.shape[:1] != (count,) for result, count in zip(results, rows, strict=True)):
+        raise DataError(
+            f"{output!r} does not have a row for each row of data, so batches of it cannot be "
+            "joined. Use batch_size=None or, for a cost, `evaluate`."
+        )
+    if len({result.shape[1:] for result in results}) > 1:
+        raise DataError(f"{output!r} differs in shape between batches: predict each on its own")
+    return np.concatenate(results)

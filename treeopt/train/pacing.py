@@ -1,0 +1,50 @@
+"""Cuts a run of steps into dispatches that are long enough to be fast, and short enough to stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from treeopt.train.data import Span
+
+_SECONDS_PER_DISPATCH = 0.2
+_MOST_GROWTH = 16  # the first steps of a run may be cheaper than the others
+
+
+class Pace:
+    """Learns from each dispatch how many steps the next should take."""
+
+    def __init__(self) -> None:
+        self.steps = 1
+
+    def split(self, span: Span, limit: int | None = None) -> tuple[Span, Span | None]:
+        """The part of a span to run now, of at most `limit` steps, and the rest."""
+        steps = min(span.steps, self.steps, limit or span.steps)
+        rest = span._replace(start=span.start + steps * span.batch_size, steps=span.steps - steps)
+        return span._replace(steps=steps), rest if rest.steps else None
+
+    @contextmanager
+    def timing(self, span: Span) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        fitting = span.steps * _SECONDS_PER_DISPATCH / (time.perf_counter() - started)
+        if span.steps == self.steps or fitting < span.steps:
+            self.steps = max(1, int(min(fitting, span.steps * _MOST_GROWTH)))
+
+
+@contextmanager
+def interrupt_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, so that state and records change together."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])

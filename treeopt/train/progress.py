@@ -1,0 +1,32 @@
+"""The progress bar."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+
+class Progress:
+    """One bar over all the steps of a `fit`, in a terminal or a notebook."""
+
+    def __init__(self, shown: bool, steps: int | None, last_epoch: int) -> None:
+        self._last_epoch = last_epoch
+        self._bar: Any = None
+        if shown:
+            with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets text
+                from tqdm.auto import tqdm
+            self._bar = tqdm(total=steps, unit="step", dynamic_ncols=True)
+
+    def advance(self, steps: int) -> None:
+        if self._bar is not None:
+            self._bar.update(steps)
+
+    def show(self, epoch: int, scores: Mapping[str, float]) -> None:
+        if self._bar is not None:
+            self._bar.set_description(f"epoch {epoch}/{self._last_epoch}", refresh=False)
+            self._bar.set_postfix(
+                {key: f"{value:.4g}" for key, value in scores.items()}, refresh=False
+            )
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
