@@ -29,7 +29,8 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     typed = str(word).lower()
     others = sorted((choice for choice in choices if choice != word), key=lambda c: (len(c), c))
     matches = (
-        [c for c in others if typed == "".join(part[:1] for part in c.split("_")) and "_" in c]
+        [c for c in others if c.lower() == typed]
+        or [c for c in others if typed == "".join(part[:1] for part in c.split("_")) and "_" in c]
         or difflib.get_close_matches(typed, others, n=1)
         or [c for c in others if any(part.startswith(typed) for part in c.split("_"))]
     )

@@ -95,7 +95,7 @@ def _probabilities(pred: Tensor, target: Tensor) -> Tensor:
 @register
 def squared_error(pred: Tensor, target: Tensor) -> Tensor:
     """The square of each difference."""
-    return at.sqr(pred - _matched(pred, target))
+    return at.square(pred - _matched(pred, target))
 
 
 @register

@@ -10,6 +10,7 @@ from treeopt.engine import Backend, deep_recursion, is_tensor
 from treeopt.errors import HyperparameterError, TreeError, suggest
 from treeopt.fields import (
     NUMBER,
+    REQUIRED,
     Field,
     FrozenDict,
     Immutable,
@@ -85,7 +86,7 @@ class NodeImpl(Immutable):
                 raise HyperparameterError(f"{self}: {key!r} must be plain data, not symbolic")
             if key in self.fields:
                 self.fields[key].check(self, key, value)
-                if hasattr(type(self), key) and not hasattr(NodeImpl, key):
+                if getattr(type(self), key, REQUIRED) is self.fields[key].default:
                     vars(self)[key] = value
         roles, nodes = self._checked_children(children)
         depth = 1 + max((child._depth for child in nodes), default=0)

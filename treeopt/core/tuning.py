@@ -1,7 +1,8 @@
 """Hyperparameters that can change during training, with no recompilation.
 
-Each reading has its own entry in one shared vector, since a later change at any node may part it
-from the others. The vector is derived from the tree's settings and the changes to them.
+Each reading has its own shared scalar, since a later change at any node may part it from the
+others. The scalars are derived from the tree's settings and the changes to them. (Slices of one
+vector would make every layer's kernels differ, and XLA could not compile them once for all.)
 """
 
 import json
@@ -46,16 +47,15 @@ class Explanation:
 @dataclass(frozen=True)
 class _Reading:
     variable: Tensor
-    position: int
     schedules: list[Setting]
-    """After the reading's own entry comes one for each of these: 1 while it is in force."""
+    entries: list[Tensor]
+    """The constant factor, then for each schedule 1 while it is in force."""
 
 
 class Tuning:
     def __init__(self, lookup: Lookup, step: Tensor, dtype: str) -> None:
         self._lookup, self._step, self._dtype = lookup, step, dtype
-        self._entries = engine.shared(np.zeros(0, dtype), "hyperparameters")
-        self._values: list[float] = []
+        self._values: dict[Query, list[float]] = {}
         self._readings: dict[Query, _Reading] = {}
         self._fixed: dict[Query, None] = {}
         self._schedules: dict[int, Tensor] = {}
@@ -78,14 +78,13 @@ class Tuning:
         return self._readings[query].variable
 
     def _add_reading(self, query: Query) -> None:
-        position = len(self._values)
         schedules = [setting for setting in self._factors(query) if callable(setting.value)]
-        variable = self._entries[position]
-        for offset, setting in enumerate(schedules, start=position + 1):
-            variable *= at.switch(self._entries[offset], self._scheduled(setting.value), 1)
-        self._readings[query] = _Reading(variable, position, schedules)
-        self._values += self._entries_for(query)
-        self._entries.set_value(np.array(self._values, self._dtype), borrow=True)
+        values = self._values[query] = self._entries_for(query, schedules)
+        entries = [engine.create_shared(np.array(v, self._dtype), query.keys[-1]) for v in values]
+        variable = entries[0]
+        for in_force, setting in zip(entries[1:], schedules, strict=True):
+            variable *= at.switch(in_force, self._scheduled(setting.value), 1)
+        self._readings[query] = _Reading(variable, schedules, entries)
 
     def _scheduled(self, schedule: Callable[[Tensor], Any]) -> Tensor:
         if id(schedule) not in self._schedules:
@@ -116,21 +115,21 @@ class Tuning:
         """The settings whose product is the query's value."""
         return [self._lookup.resolve(query), *self._scales(query)]
 
-    def _entries_for(self, query: Query) -> list[float]:
+    def _entries_for(self, query: Query, schedules: list[Setting]) -> list[float]:
         factors = self._factors(query)
         constant = math.prod(setting.value for setting in factors if not callable(setting.value))
-        in_force = [float(setting in factors) for setting in self._readings[query].schedules]
+        in_force = [float(setting in factors) for setting in schedules]
         return [constant * self.rate_factors.get(query.parameter or "", 1.0), *in_force]
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """Apply the changes made in the block to the shared vector, or undo them all."""
+        """Apply the changes made in the block to the shared scalars, or undo them all."""
         before = self._lookup.changes, self.rate_factors
         self._lookup.changes = {name: dict(values) for name, values in before[0].items()}
         self.rate_factors = dict(before[1])
         try:
             yield
-            entries = {query: self._entries_for(query) for query in self._readings}
+            entries = {q: self._entries_for(q, r.schedules) for q, r in self._readings.items()}
             for first, *others in self.ties:
                 if any(entries[other] != entries[first] for other in others):
                     raise HyperparameterError(
@@ -140,8 +139,11 @@ class Tuning:
         except BaseException:
             self._lookup.changes, self.rate_factors = before
             raise
-        self._values = [entry for row in entries.values() for entry in row]
-        self._entries.set_value(np.array(self._values, self._dtype), borrow=True)
+        for query, values in entries.items():
+            if values != self._values[query]:
+                for entry, value in zip(self._readings[query].entries, values, strict=True):
+                    entry.set_value(np.array(value, self._dtype), borrow=True)
+        self._values = entries
 
     def update(self, name: str, values: Mapping[str, Any]) -> None:
         node = self._lookup.tree[name]

@@ -5,6 +5,7 @@ from typing import Any
 
 import aesara
 import aesara.tensor as at
+from aesara.compile.builders import OpFromGraph
 from aesara.gradient import DisconnectedInputError, GradClip, GradScale, NullTypeGradError
 from aesara.graph.basic import Apply, ancestors
 
@@ -27,6 +28,10 @@ def _stabilization(watched: set[Tensor]) -> Substitution:
     inner = {variable for variable in watched if variable.owner}
 
     def rewrite(node: Apply) -> Tensor | None:
+        if isinstance(node.op, OpFromGraph) and node.op._lop_is_default:
+            # Its own gradient cannot be differentiated again.
+            operands = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
+            return Substitution(operands, rewrite)(node.op.inner_outputs)
         stable = stable_form(node)
         if stable is not None and inner:
             bypassed = inner.intersection(ancestors(node.inputs)).difference(ancestors([stable]))

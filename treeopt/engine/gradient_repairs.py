@@ -1,11 +1,12 @@
 """Replaces the gradient rules that Aesara gets wrong or lacks."""
 
+from itertools import zip_longest
 from typing import Any
 
 import aesara.scalar as scalar
 import aesara.tensor as at
 import numpy as np
-from aesara.gradient import DisconnectedType, disconnected_type
+from aesara.gradient import DisconnectedType, ZeroGrad, disconnected_type
 from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 from aesara.tensor.elemwise import Elemwise
@@ -107,8 +108,22 @@ def _matmul(self: MatMul, inputs: Any, outputs: Any, gradients: Any) -> list[Ten
     ]
 
 
+def _matmul_node(self: MatMul, a: Any, b: Any) -> Apply:
+    """Aesara's own raises for any axis of unknown length."""
+    a, b = at.as_tensor(a), at.as_tensor(b)
+    leading = zip_longest(a.type.shape[-3::-1], b.type.shape[-3::-1], fillvalue=1)
+    stack = [
+        right if left == 1 else left or (None if right == 1 else right) for left, right in leading
+    ]
+    shape = [*reversed(stack), *a.type.shape[-2:-1], *b.type.shape[1:][-1:]]
+    return Apply(
+        self, [a, b], [at.TensorType(self.dtype or scalar.upcast(a.dtype, b.dtype), shape)()]
+    )
+
+
 Elemwise.L_op = _elemwise
 scalar.ScalarMaximum.L_op = scalar.ScalarMinimum.L_op = _extremum_of_two
 MaxAndArgmax.L_op = Max.L_op = Min.L_op = _extremum_along_axes
 Prod.L_op = _product
-MatMul.L_op = _matmul
+MatMul.L_op, MatMul.make_node = _matmul, _matmul_node
+ZeroGrad.L_op = lambda self, inputs, outputs, gradients: [at.zeros_like(gradients[0])]

@@ -16,7 +16,7 @@ Shape: TypeAlias = tuple[int | None, ...]
 """A shape known at build time; None stands for an axis of any length."""
 
 Rewrite: TypeAlias = Callable[[Apply], Tensor | None]
-"""Gives a replacement for the one output of an Op's application, or None."""
+"""Gives a replacement for the output of an Op's application, a list for several, or None."""
 
 
 @contextmanager
@@ -112,7 +112,8 @@ class Substitution:
             unchanged = all(new is old for new, old in zip(inputs, node.inputs, strict=True))
             copy = node if unchanged else _with_inputs(node, inputs)
             replacement = self._rewrite(copy) if self._rewrite else None
-            results = copy.outputs if replacement is None else [replacement]
+            results = copy.outputs if replacement is None else replacement
+            results = results if isinstance(results, list) else [results]
             for old, new in zip(node.outputs, results, strict=True):
                 rebuilt.setdefault(old, new)
                 rebuilt.setdefault(new, new)

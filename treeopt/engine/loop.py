@@ -11,6 +11,7 @@ import numpy as np
 from aesara.compile.function.types import Function
 
 from treeopt.engine.linker import Program, Result, compiler_options
+from treeopt.engine.rows import Rows, to_device
 
 
 class BatchLoop:
@@ -25,11 +26,16 @@ class BatchLoop:
         self._executables: dict[Any, Future[Any]] = {}
 
     def place(self, arrays: Sequence[np.ndarray]) -> list[Any]:
-        """Put arrays where the loop reads them. They are never written to."""
+        """Put the function's arguments where the loop reads them. They are never written to."""
         if not self._on_device:
             return list(arrays)
-        with jax.enable_x64(True):
-            return jax.device_put(list(arrays))
+        return [
+            Rows.of(a) if cut else to_device(a)
+            for a, cut in zip(arrays, self._batched, strict=True)
+        ]
+
+    def place_order(self, order: np.ndarray) -> Any:
+        return to_device(order) if self._on_device else order
 
     def prepare(self, data: Sequence[Any], order: Any, batch_size: int) -> None:
         """Compile for these shapes, in a thread: several compile at once, and Ctrl-C is heard."""
@@ -65,12 +71,7 @@ class BatchLoop:
         return total
 
     def _batch(self, data: Sequence[Any], rows: Any) -> list[Any]:
-        def take(array: Any) -> Any:
-            if not self._on_device:
-                return array[rows]
-            return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-        return [take(a) if cut else a for a, cut in zip(data, self._batched, strict=True)]
+        return [a[rows] if cut else a for a, cut in zip(data, self._batched, strict=True)]
 
     def _loop(
         self, batch_size: int, state: Any, constants: Any, data: Any, order: Any, span: Any
@@ -95,4 +96,4 @@ class BatchLoop:
 
 
 def _signature(data: Sequence[Any], order: Any, batch_size: int) -> tuple[Any, ...]:
-    return (batch_size, order.shape, *(array.shape for array in data))
+    return (batch_size, order.shape, *(a.layout if isinstance(a, Rows) else a.shape for a in data))

@@ -52,7 +52,7 @@ class Draw(Op):
 @lower.register
 def _draw(op: Draw, node: Apply, key: Any, *lengths: Any) -> Any:
     sample = getattr(jax.random, op.distribution)
-    wrapped = jax.random.wrap_key_data(key, impl="threefry2x32")
+    wrapped = jax.random.wrap_key_data(key, impl="philox4x32")  # five times threefry on a CPU
     return sample(wrapped, tuple(int(length) for length in lengths), op.dtype)
 
 

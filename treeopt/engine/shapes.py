@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from treeopt.engine.graph import Shape, Tensor, is_shared
 from treeopt.engine.state import shape_of
@@ -52,7 +51,7 @@ class ShapeProbe:
 
         with jax.enable_x64(True):
             jax.eval_shape(run, list(abstract.values()))
-        return np.shape(known.get(variable, getattr(variable, "data", None)))
+        return tuple(variable.type.shape if variable not in known else known[variable].shape)
 
 
 def _trial_value(leaf: Tensor, length: int) -> Any:

@@ -34,7 +34,7 @@ def stable_form(node: Apply) -> Tensor | None:
     elif made_by(output, scalar.Log1p):
         stable = _log1p_of(node.inputs[0])
     elif made_by(output, scalar.Pow) and is_float(output) and _equals(node.inputs[1], 2):
-        stable = at.sqr(node.inputs[0])  # a power's third derivative is 0 / 0 at zero
+        stable = at.square(node.inputs[0])  # a power's third derivative is 0 / 0 at zero
     return None if stable is None else output.type.filter_variable(at.cast(stable, output.dtype))
 
 

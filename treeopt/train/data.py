@@ -133,7 +133,7 @@ class Batches:
         return iter(self._cut(self._placed, order, offset, self.rows))
 
     def _cut(self, arrays: Sequence[Any], order: np.ndarray, start: int, stop: int) -> list[Span]:
-        [placed] = self.loop.place([order])
+        placed = self.loop.place_order(order)
         steps, short = divmod(stop - start, self.batch_size)
         spans = [Span(arrays, placed, self.batch_size, start, steps)] * (steps > 0)
         spans += [Span(arrays, placed, short, stop - short)] * (short > 0)

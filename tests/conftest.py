@@ -1,0 +1,33 @@
+import jax.monitoring
+import pytest
+from hypothesis import HealthCheck, settings
+
+import treeopt
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return treeopt.datasets.digits()
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever XLA is asked to compile."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

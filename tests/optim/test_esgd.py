@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import treeopt.tensor as at
+
+import treeopt
+import treeopt.nodes as tn
+from tests.trees import classifier, labelled, stepper
+
+HESSIAN = np.array([[2.0, 1.0, 0.0], [1.0, -3.0, 0.5], [0.0, 0.5, 0.1]])
+
+
+def curvature_after(steps, **settings):
+    a, b = treeopt.shared(np.ones(2), "a"), treeopt.shared(np.ones(1), "b")
+    w = at.concatenate([a, b])
+    rule = treeopt.optim.EquilibratedSGD(learning_rate=0, **settings)
+    updates = rule(w @ HESSIAN @ w / 2, [a, b])
+    step = treeopt.function([], updates=updates)
+    for _ in range(steps):
+        step()
+    state = {variable.name: variable.get_value() for variable, _ in updates}
+    return np.concatenate([state["a/curvature"], state["b/curvature"]]), state["a/estimates"]
+
+
+def test_the_estimate_converges_to_the_squared_row_norms():
+    curvature, estimates = curvature_after(20_000, hessian_interval=1)
+    np.testing.assert_allclose(curvature / estimates, (HESSIAN**2).sum(1), rtol=0.04)
+
+
+def test_block_diagonal_ignores_other_tensors():
+    curvature, estimates = curvature_after(20_000, hessian_interval=1, block_diagonal=True)
+    np.testing.assert_allclose(curvature / estimates, [5, 10, 0.01], rtol=0.04)
+
+
+def test_it_estimates_during_the_warmup_and_then_at_intervals():
+    network = classifier(tn.EquilibratedSGDNode).network()
+    step, estimating, last = stepper(network), [], 0
+    for t in range(1, 45):
+        step(*labelled().values())
+        now = network.get_values()["optimizer:fc1:bias/curvature"].sum()
+        estimating += [t] * bool(now != last)
+        last = now
+    assert estimating == [*range(1, 11), 21, 41]
+
+
+def test_other_steps_do_only_the_products_of_sgd():
+    def outer_primitives(optimizer):
+        program = stepper(classifier(optimizer).network()).compiled.vm
+        with jax.enable_x64(True):
+            traced = jax.make_jaxpr(program.step)(*program.operands(), list(labelled().values()))
+        return [equation.primitive.name for equation in traced.eqns]
+
+    esgd, sgd = outer_primitives(tn.EquilibratedSGDNode), outer_primitives(tn.SGDNode)
+    assert esgd.count("dot_general") == sgd.count("dot_general") > 0
+    assert "cond" in esgd
+    assert not any("random" in name for name in esgd)
