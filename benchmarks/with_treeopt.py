@@ -15,8 +15,8 @@ def dense_layers(sizes: tuple[int, ...], activation: type) -> list[treeopt.NodeI
     return layers[:-1]
 
 
-def tree_of(workload: Workload) -> treeopt.NodeImpl:
-    optimizer, (features, *sizes) = OPTIMIZERS[workload.optimizer], workload.sizes
+def tree_of(workload: Workload, optimizer: type | None = None) -> treeopt.NodeImpl:
+    optimizer, (features, *sizes) = optimizer or OPTIMIZERS[workload.optimizer], workload.sizes
     x = tn.InputNode("x", shape=(None, features))
     if workload.model == "autoencoder":
         layers = [x, *dense_layers(sizes, tn.SigmoidNode)]

@@ -3,7 +3,9 @@
 import sys
 
 from treeopt import datasets, inits, losses, nodes, optim, schedules
+from treeopt.analysis.curvature import Hessian, gauss_newton_product, hvp
 from treeopt.analysis.gradients import gradients
+from treeopt.analysis.vectors import flatten, unflatten
 from treeopt.core.deltas import UpdateDeltas
 from treeopt.core.history import History
 from treeopt.core.network import Network
@@ -23,6 +25,7 @@ sys.modules["treeopt.tensor"] = tensor  # so that `import treeopt.tensor as at` 
 __all__ = [
     "DataError",
     "GraphError",
+    "Hessian",
     "History",
     "HyperparameterError",
     "Network",
@@ -36,10 +39,13 @@ __all__ = [
     "datasets",
     "evaluate",
     "fit",
+    "flatten",
     "from_json",
     "function",
+    "gauss_newton_product",
     "grad",
     "gradients",
+    "hvp",
     "inits",
     "losses",
     "nodes",
@@ -50,4 +56,5 @@ __all__ = [
     "shared",
     "supervised",
     "tensor",
+    "unflatten",
 ]

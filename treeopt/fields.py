@@ -51,7 +51,7 @@ def one_of(*choices: Any) -> Kind:
     return Kind(description, lambda value: isinstance(value, str) and value in choices)
 
 
-def _tunable(description: str, in_range: Callable[[Any], bool]) -> Kind:
+def tunable(description: str, in_range: Callable[[Any], bool]) -> Kind:
     return Kind(description, lambda value: is_number(value) and in_range(value), tunable=True)
 
 
@@ -60,17 +60,17 @@ def _is_shape(value: Any) -> bool:
 
 
 ANYTHING = Kind("anything", lambda value: True)
-NUMBER = _tunable("a finite number", lambda x: True)
-NON_NEGATIVE = _tunable("a number of at least 0", lambda x: x >= 0)
+NUMBER = tunable("a finite number", lambda x: True)
+NON_NEGATIVE = tunable("a number of at least 0", lambda x: x >= 0)
 FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 
 # In a rule's formula these hold symbolic scalars, hence Any.
 Number = Annotated[Any, NUMBER]
 NonNegative = Annotated[Any, NON_NEGATIVE]
 Rate = NonNegative
-Positive = Annotated[Any, _tunable("a number above 0", lambda x: x > 0)]
-Decay = Annotated[Any, _tunable("at least 0 and below 1", lambda x: 0 <= x < 1)]
-Fraction = Annotated[Any, _tunable("from 0 to 1", lambda x: 0 <= x <= 1)]
+Positive = Annotated[Any, tunable("a number above 0", lambda x: x > 0)]
+Decay = Annotated[Any, tunable("at least 0 and below 1", lambda x: 0 <= x < 1)]
+Fraction = Annotated[Any, tunable("from 0 to 1", lambda x: 0 <= x <= 1)]
 
 Finite = Annotated[float, Kind("a finite number", is_number)]
 Magnitude = Annotated[float, Kind("a number of at least 0", NON_NEGATIVE.accepts)]

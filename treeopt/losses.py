@@ -30,7 +30,15 @@ def _matched(pred: Tensor, target: Tensor) -> Tensor:
         raise TreeError(
             f"the prediction has shape {pred.type.shape}, but the target has {target.type.shape}"
         )
-    return at.cast(target, pred.dtype)
+    return at.cast(_same_shape(target, pred.shape), pred.dtype)
+
+
+def _same_shape(target: Tensor, shape: Tensor) -> Tensor:
+    """Axes of unknown length are compared as soon as data gives them one."""
+    if None not in target.type.shape:
+        return target
+    fits = at.eq(target.shape, shape).all()
+    return Assert("the target and the prediction differ in shape")(target, fits)
 
 
 def class_labels(pred: Tensor, target: Tensor) -> Tensor | None:
@@ -45,9 +53,13 @@ def class_labels(pred: Tensor, target: Tensor) -> Tensor | None:
             f"the prediction has shape {pred.type.shape}, but the labels have {target.type.shape}"
         )
     if classes is not None:
-        return Bounded(classes - 1, whole=True, meaning="class labels")(target)
+        return _same_shape(
+            Bounded(classes - 1, whole=True, meaning="class labels")(target), pred.shape[:-1]
+        )
     valid = (target >= 0) & (target < pred.shape[-1]) & at.eq(target % 1, 0)
-    return Assert("a class label is out of range")(target, valid.all())
+    return _same_shape(
+        Assert("a class label is out of range")(target, valid.all()), pred.shape[:-1]
+    )
 
 
 def _logits(pred: Tensor, expected: str) -> Tensor:
@@ -55,11 +67,13 @@ def _logits(pred: Tensor, expected: str) -> Tensor:
     squashing, logits = squashing_of(pred)
     if squashing is None:
         return pred
-    if squashing != expected or logits is None:
+    if squashing != expected or logits is None or squashing_of(logits)[0]:
         raise TreeError(
             f"{expected}_cross_entropy takes logits, but its prediction has been through a "
             f"{squashing}. Refer to the node before that {squashing}."
         )
+    # The engine turns these logarithms into their finite forms.
+    logits = at.log(pred) if squashing == "softmax" else at.log(pred) - at.log(1 - pred)
     return Declare(pred.type.shape)(logits)
 
 
@@ -89,7 +103,7 @@ def sigmoid_cross_entropy(pred: Tensor, target: Tensor) -> Tensor:
 
 
 def _probabilities(pred: Tensor, target: Tensor) -> Tensor:
-    return Bounded(1, whole=False, meaning="cross-entropy targets")(_matched(pred, target))
+    return _matched(pred, Bounded(1, whole=False, meaning="cross-entropy targets")(target))
 
 
 @register
@@ -105,5 +119,4 @@ def absolute_error(pred: Tensor, target: Tensor) -> Tensor:
 
 
 BUILT_IN = (softmax_cross_entropy, sigmoid_cross_entropy, squared_error, absolute_error)
-ON_BINARY_SCORES = (sigmoid_cross_entropy,)
-"""The losses under which a prediction above 0 means yes."""
+ON_LOGITS = (softmax_cross_entropy, sigmoid_cross_entropy)

@@ -10,8 +10,8 @@ def dense(name="dense", units=4):
     return tn.DenseNode(name, num_units=units)
 
 
-def compared(**options):
-    children = {"pred": dense(), "target": tn.ReferenceNode("target", reference="x")}
+def compared(pred=None, **options):
+    children = {"pred": pred or dense(), "target": tn.ReferenceNode("target", reference="x")}
     return tn.TotalCostNode("node", children, cost_function=treeopt.losses.squared_error, **options)
 
 
@@ -30,4 +30,12 @@ EXAMPLES = [
     (VECTORS, tn.SigmoidNode("node")),
     (SEQUENCES, tn.SoftmaxNode("node")),
     (VECTORS, compared()),
+    (
+        VECTORS,
+        compared(tn.L1PenaltyNode("l1", tn.L2PenaltyNode("l2", dense(), l2_weight=2), l1_weight=3)),
+    ),
+    (VECTORS, compared(tn.SequentialNode("s", [dense(), tn.AuxiliaryCostNode("extra")]))),
+    (VECTORS, tn.SequentialNode("node", [dense(), tn.CallNode("again", target="dense")])),
+    (VECTORS, tn.ContainerNode("node", [dense(), tn.StepCounterNode("step")])),
+    (VECTORS, tn.SequentialNode("node", [tn.GaussianNoiseNode("noise", num_units=2), dense()])),
 ]

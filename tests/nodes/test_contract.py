@@ -9,9 +9,11 @@ import treeopt.nodes as tn
 from tests.nodes.examples import EXAMPLES
 from tests.trees import central_difference, chain
 from treeopt.engine import shapes_agree
+from treeopt.nodes.costs import SenderNode
+from treeopt.nodes.penalties import PenaltyNode
 from treeopt.registry import registered
 
-BASES = {tn.ActivationNode}
+BASES = {tn.ActivationNode, PenaltyNode, SenderNode}
 TREES = [chain(node, shape=shape) for shape, node in EXAMPLES]
 every_tree = pytest.mark.parametrize("tree", TREES, ids=lambda t: type(t.children[1]).__name__)
 

@@ -52,7 +52,10 @@ def test_costs_match_pytorch(loss, target, options, reference):
     np.testing.assert_allclose(gradient, logits.grad, atol=1e-12)
 
 
-@pytest.mark.parametrize("loss", [squared_error, lambda pred, target: (pred - target) ** 2])
+@pytest.mark.parametrize(
+    "loss",
+    [squared_error, lambda pred, target: (pred - target) ** 2, lambda p, t: (p.ravel() - t) ** 2],
+)
 @pytest.mark.parametrize("shapes", [((6, 1), (6,)), ((6,), (6, 1))])
 def test_a_column_and_a_vector_are_aligned(loss, shapes):
     cost, _ = cost_of(loss, SOFT[:, 0].reshape(shapes[0]), SOFT[:, 1].reshape(shapes[1]))
@@ -63,7 +66,27 @@ def test_a_final_softmax_is_not_applied_twice():
     plain, squashed = (
         classifier(model=[*layers(), *end]).network() for end in ([], [tn.SoftmaxNode("p")])
     )
-    assert_same(treeopt.gradients(plain, labelled()), treeopt.gradients(squashed, labelled()))
+    assert_same(treeopt.gradients(plain, labelled()), treeopt.gradients(squashed, labelled()), 1e-6)
+    [cost] = squashed.function(["p", "y"], ["cost"])([[0.5, 0.25, 0.25]], [1])
+    assert cost == pytest.approx(np.log(4))
+
+
+def test_a_saturated_final_sigmoid_stays_finite():
+    model = [tn.InputNode("x", shape=(None, 2)), tn.AddBiasNode("b"), tn.SigmoidNode("p")]
+    network = treeopt.supervised(model, sigmoid_cross_entropy).network()
+    data = {"x": [[200, -200]], "y": [[0, 0]]}
+    assert treeopt.evaluate(network, data)["cost"] == 100
+    assert treeopt.gradients(network, data)["x"].tolist() == [[0.5, 0]]
+
+
+@pytest.mark.parametrize("loss", [squared_error, softmax_cross_entropy])
+def test_a_target_is_not_broadcast_along_time(loss):
+    model = [tn.InputNode("x", shape=(None, None, 2)), tn.AddBiasNode("b")]
+    y = np.zeros((4, 1, 2) if loss is squared_error else (4, 1))
+    with pytest.raises(treeopt.TreeoptError, match="'cost'.*differ in shape"):
+        treeopt.evaluate(
+            treeopt.supervised(model, loss).network(), {"x": np.ones((4, 5, 2)), "y": y}
+        )
 
 
 @pytest.mark.parametrize(
@@ -71,6 +94,12 @@ def test_a_final_softmax_is_not_applied_twice():
     [
         ([tn.SigmoidNode("p")], softmax_cross_entropy),
         ([tn.SoftmaxNode("p")], sigmoid_cross_entropy),
+        ([tn.SoftmaxNode("p"), tn.SoftmaxNode("q")], softmax_cross_entropy),
+        (
+            [tn.SoftmaxNode("p"), tn.ApplyNode("a", fn=lambda p: (p + p) / 2 + 1e-8)],
+            softmax_cross_entropy,
+        ),
+        ([tn.SigmoidNode("p"), tn.AddBiasNode("b")], sigmoid_cross_entropy),
         ([tn.SoftmaxNode("p", axis=0)], softmax_cross_entropy),
         ([tn.SoftmaxNode("p"), tn.DropoutNode("d")], softmax_cross_entropy),
         ([tn.SigmoidNode("p"), tn.DropoutNode("d", deterministic=False)], sigmoid_cross_entropy),

@@ -117,3 +117,32 @@ def test_a_group_can_be_split_later_without_compiling(compilations):
         step(*DATA.values())
     assert_same(changed.get_values("parameter"), declared.get_values("parameter"), 1e-6)
     assert len(compilations) == 2
+
+
+def test_declared_keys_are_inherited_and_frozen_state_stands_still():
+    class TimesNode(GainNode):
+        factor: treeopt.fields.Number = 1.0
+
+        def compute_output(self, network, in_vw):
+            network.create_vw("calls", shape=(), is_shared=True)
+            return self.factor * in_vw.variable
+
+    network = classifier(model=layers(TimesNode("times", trainable=False)), factor=3).network()
+    before, after = network.function(["x", "y"], ["tanh", "times"], True)(*DATA.values())
+    np.testing.assert_allclose(after, 3 * before)
+    assert network.get_values()["times:calls"] == 0
+
+
+def test_one_name_cannot_serve_two_variables():
+    class CarelessNode(tn.StandardUpdatesNode):
+        def _new_update_deltas(self, network, parameter_vws, grads):
+            for vw in parameter_vws:
+                network.create_vw(vw.key, shape=(), is_shared=True)
+
+    with pytest.raises(treeopt.TreeError, match="'weight' was created twice"):
+        classifier(CarelessNode).network()
+
+
+def test_a_slice_of_an_unknown_length_is_unknown():
+    network = chain(tn.ApplyNode("end", fn=lambda x: x[:, -10:]), shape=(None, None, 4)).network()
+    assert network["end"].get_vw().shape == (None, None, 4)

@@ -1,3 +1,4 @@
+import copy
 import os
 import signal
 import threading
@@ -81,14 +82,16 @@ def test_scores_agree_with_numpy_for_any_batch_size():
     }
     assert list(history) == [*expected, *(f"valid_{name}" for name in expected)]
     assert_same({name: history[f"valid_{name}"][0] for name in expected}, expected, 1e-6)
-    for size in (1, 16, 999):
+    for size in (1, np.int64(16), 999):
         assert_same(treeopt.evaluate(network, DATA, ["accuracy", confidence], size), expected, 1e-6)
 
 
 @pytest.mark.parametrize("ending", [[], [tn.SigmoidNode("p")]])
 def test_binary_accuracy(ending):
     model = [*layers(classes=1), *ending]
-    network = treeopt.supervised(model, treeopt.losses.sigmoid_cross_entropy).network()
+    network = treeopt.supervised(
+        model, lambda *pair: 2 * treeopt.losses.sigmoid_cross_entropy(*pair)
+    ).network()
     data = {"x": DATA["x"], "y": DATA["y"] > 0}
     expected = np.mean((treeopt.predict(network, data, "logits")[:, 0] > 0) == data["y"])
     assert treeopt.evaluate(network, data, "accuracy")["accuracy"] == pytest.approx(expected)
@@ -124,6 +127,23 @@ def test_ctrl_c_leaves_a_run_that_can_go_on():
         fit(network, data, until_epoch=last, batch_size=2)
     assert_same(interrupted.get_values(), unbroken.get_values())
     assert_same(interrupted.history, unbroken.history, 1e-12)
+
+
+@pytest.mark.parametrize(("retried", "steps"), [([0, 1, 2, 3], 4), ([0, 1], 5), ([3, 2, 1, 0], 7)])
+def test_a_failed_pass_is_taken_up_only_by_the_same_data(retried, steps):
+    network, batches = noisy(), batches_of(labelled(40), 10)
+    with pytest.raises(treeopt.DataError, match="batch 3"):
+        fit(network, [*batches[:3], batches[3] | {"y": -batches[3]["y"]}])
+    fit(network, [batches[number] for number in retried])
+    assert network.get_values()["network:step"] == steps
+
+
+def test_a_trained_network_can_be_copied():
+    network = noisy()
+    fit(network, DATA)
+    twin = copy.deepcopy(network)
+    assert fit(twin, DATA) == fit(network, DATA)
+    assert twin.history.epochs == [1, 2]
 
 
 def test_the_progress_bar(capsys):

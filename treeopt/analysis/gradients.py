@@ -10,6 +10,7 @@ from treeopt.core.network import Entry, Network
 from treeopt.engine import Tensor, at
 from treeopt.errors import DataError, TreeError
 from treeopt.train.data import checked_batch, is_table
+from treeopt.train.evaluation import built
 
 
 def gradients(
@@ -24,7 +25,7 @@ def gradients(
     `of` must be a scalar, unless `error`, an array of its shape, is backpropagated from it.
     Frozen parameters, and inputs that `of` does not depend on, are left out.
     """
-    output = network.resolve(of)
+    output = built(network).resolve(of)
     if error is None and output.ndim:
         raise TreeError(f"{of!r} has shape {output.type.shape}: pass an `error` of that shape")
     if not is_table(data):

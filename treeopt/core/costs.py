@@ -12,22 +12,26 @@ class Term(NamedTuple):
 
     mean: Tensor
     weight: Tensor | None = None
+    prediction: Tensor | None = None
+    """What the loss was computed from, where the model ends."""
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     """A prediction and its target, for metrics to judge."""
 
     pred: Tensor
     target: Tensor
-    cost_function: Callable[..., Any]
-    average: Callable[[Tensor], Term]
-    """Takes the mean of one value for each element or example, over those that are valid."""
+    is_binary_score: bool
+    """Whether the cost reads each element of the prediction as yes above 0, and no below."""
+    average: Callable[[Callable[[Tensor, Tensor], Any]], Term]
+    """The mean of a function of the two, over the elements that are valid."""
 
 
 @dataclass(frozen=True)
 class Cost:
     """A reported cost: the sum of its terms, each pooled by its own weight."""
 
+    total: Tensor
     terms: tuple[Term, ...]
     comparison: Comparison | None = None
+    is_auxiliary: bool = False

@@ -16,6 +16,8 @@ class Position(NamedTuple):
     """The rows of this pass that are done or, in a stream, the batches."""
     rows: int = 0
     batch_size: int = 0
+    fingerprint: int = 0
+    """A checksum of a sample of the data, to tell whether a pass can be taken up again."""
 
 
 class History(Mapping[str, list[float]]):

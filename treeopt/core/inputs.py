@@ -21,6 +21,8 @@ class Input:
     batched: bool = True
     columns: tuple[Any, ...] | None = None
     bounds: tuple[Bounded, ...] = ()
+    hint: str = ""
+    """Advice for data of the wrong shape."""
 
     @property
     def shape(self) -> Shape:
@@ -45,7 +47,7 @@ class Input:
         elif array.ndim == len(shape) - 1 >= 1 and shape[-1] == 1:
             array = array[..., None]
         if not shapes_agree(shape, array.shape):
-            raise self.error(f"must have shape {shape}, not {array.shape}")
+            raise self.error(f"must have shape {shape}, not {array.shape}.{self.hint}")
         if array.size == 0:
             raise self.error("has no rows" if len(array) == 0 else f"is empty: {array.shape}")
         return array

@@ -101,6 +101,9 @@ class Lookup:
         self.keys_read[query.reader].update(query.keys)
         self._found.update((setting.source, setting.key) for setting in self.search(query))
 
+    def mark_used(self, name: str, key: str) -> None:
+        self._found.add((name, key))
+
     def keys_of(self, node: NodeImpl) -> set[str]:
         """The keys that a node declares or has read."""
         keys = {*node.fields, *self.keys_read.get(node.name, ())}

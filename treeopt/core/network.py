@@ -49,6 +49,18 @@ class Network:
         """The network as that node sees it."""
         return NodeView(self.graph, self.graph.tree[name])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles are rebuilt from the tree, and compile their own functions."""
+        return (
+            Network,
+            (self.root, self.seed, self.dtype, self.backend),
+            (self.get_values(), self.history),
+        )
+
+    def __setstate__(self, state: tuple[dict[str, np.ndarray], History]) -> None:
+        self.set_values(state[0])
+        self.history = state[1]
+
     def __repr__(self) -> str:
         count = sum(vw.size for vw in self.graph.parameters())
         return f"<Network of {self.root}: {count:,} {self.dtype} parameters>"
@@ -138,11 +150,12 @@ class Network:
         leaves = {old: new for old, new in replacements.items() if not old.owner and old is not new}
         if leaves:
             results = engine.Substitution(leaves)(results)
-        if not step:
+        key = self.graph.key if new_values else side_key
+        if key is side_key:
             results = engine.Substitution({self.graph.key: side_key})(results)
         new_values = dict(zip(new_values, results[count:], strict=True))
-        if not step and side_key in engine.leaves(results):
-            new_values[side_key] = engine.next_key(side_key)
+        if not step and key in engine.leaves(results):
+            new_values[key] = engine.next_key(key)
         listed = None if inputs is None else arguments
         return NetworkFunction(self.graph, self.backend, listed, results[:count], new_values)
 

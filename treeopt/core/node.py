@@ -3,6 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from treeopt.core.deltas import UpdateDeltas
@@ -24,6 +25,7 @@ from treeopt.registry import register
 if TYPE_CHECKING:
     from treeopt.core.network import Network
     from treeopt.core.tree import Tree
+    from treeopt.core.updates import Backward
     from treeopt.core.view import NodeView
 
 MAX_DEPTH = 1000
@@ -31,11 +33,32 @@ INCOMING = None
 """Among a node's sources, stands for whatever its parent passes to it."""
 
 
+current_view: ContextVar["NodeView | None"] = ContextVar("current_view", default=None)
+
+
+class _Declared:
+    """`self.key` for an annotated key: within a hook, the value in force, inherited or not."""
+
+    def __init__(self, key: str, default: Any) -> None:
+        self._key, self._default = key, default
+
+    def __get__(self, node: "NodeImpl | None", owner: type) -> Any:
+        view = current_view.get()
+        if view is not None and view.node is node:
+            return view.find_hyperparameter(self._key)
+        value = (
+            self._default if node is None else node.hyperparameters.get(self._key, self._default)
+        )
+        if value is REQUIRED:
+            raise AttributeError(f"{node or owner.__name__} does not set {self._key!r}")
+        return value
+
+
 class NodeImpl(Immutable):
     """A named part of a tree. Any keyword sets a hyperparameter for the node and its subtree.
 
     A layer subclasses this and writes `compute_output`. It declares the keys that it reads as
-    annotated class attributes, or in `hyperparameter_names`.
+    annotated class attributes, which its hooks read as `self.key`, or in `hyperparameter_names`.
     """
 
     hyperparameter_names: ClassVar[Sequence[str]] = ()
@@ -46,6 +69,12 @@ class NodeImpl(Immutable):
     takes: ClassVar[Literal["nothing", "one", "list"] | tuple[str, ...]] = "nothing"
     """The children that it takes; a tuple lists the roles in a dict, with `?` if optional."""
     role: ClassVar[Literal["layer", "optimizer", "modifier"]] = "layer"
+    gradient_stage: ClassVar[int | None] = None
+    """Set if the node writes `mutate_gradients`; lower stages act first."""
+    updates_last: ClassVar[bool] = False
+    """Whether it needs to see the deltas once all other nodes have edited them."""
+    applies_children: ClassVar[bool] = False
+    """Whether it runs its children itself, in a scope of their own."""
     fields: ClassVar[dict[str, Field]] = {}
     __signature__: ClassVar[inspect.Signature]
 
@@ -55,6 +84,8 @@ class NodeImpl(Immutable):
             | dict.fromkeys(cls.tunable_hyperparameters, Field(kind=NUMBER))
             | cls.declare_fields()
         )
+        for key in declared_fields(cls):
+            setattr(cls, key, _Declared(key, cls.fields[key].default))
         parameter = inspect.Parameter
         leading = ["name"] if cls.takes == "nothing" else ["name", "children"]
         keys = {
@@ -86,8 +117,6 @@ class NodeImpl(Immutable):
                 raise HyperparameterError(f"{self}: {key!r} must be plain data, not symbolic")
             if key in self.fields:
                 self.fields[key].check(self, key, value)
-                if getattr(type(self), key, REQUIRED) is self.fields[key].default:
-                    vars(self)[key] = value
         roles, nodes = self._checked_children(children)
         depth = 1 + max((child._depth for child in nodes), default=0)
         if depth > MAX_DEPTH:
@@ -114,6 +143,7 @@ class NodeImpl(Immutable):
 
     def _checked_roles(self, given: Any) -> tuple[str, ...]:
         known = [role.removesuffix("?") for role in self.takes]
+        given = {} if given is None or given == [] else given
         if not isinstance(given, Mapping):
             raise TreeError(f"{self} takes a dict of children, with the keys {known}")
         for role in given.keys() - known:
@@ -136,6 +166,13 @@ class NodeImpl(Immutable):
     def mutate_update_deltas(self, network: "NodeView", update_deltas: UpdateDeltas) -> None:
         """Edit the deltas that the nodes above have written."""
         update_deltas += self.new_update_deltas(network)
+
+    def mutate_gradients(self, network: "NodeView", backward: "Backward") -> None:
+        """Edit the gradients before any rule sees them."""
+
+    def prerequisites(self, tree: "Tree") -> Sequence[str]:
+        """The nodes, other than its sources, that must be built before this one."""
+        return []
 
     def sources(self, tree: "Tree") -> Sequence[str | None]:
         """The nodes whose outputs are the arguments of `compute_output`."""

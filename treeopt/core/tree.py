@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from treeopt.core.node import INCOMING, NodeImpl
 from treeopt.errors import TreeError, suggest
@@ -15,6 +16,7 @@ class Tree:
         self.root = root
         self.nodes: dict[str, NodeImpl] = {}
         self._parents: dict[str, NodeImpl] = {}
+        self._upstreams: dict[str, set[str]] = {}
         for node in root.walk():
             if node.name in self.nodes:
                 raise TreeError(
@@ -45,6 +47,11 @@ class Tree:
     def optimizer_of(self, name: str) -> NodeImpl | None:
         """The nearest optimizer at or above a node."""
         return next((node for node in self.lineage(name) if node.role == "optimizer"), None)
+
+    def cost_of(self, node: NodeImpl) -> NodeImpl | None:
+        """The cost of the nearest optimizer at or above a node that has one."""
+        optimizers = (n for n in self.lineage(node.name) if n.role == "optimizer")
+        return next(filter(None, (n.child("cost") for n in optimizers)), None)
 
     def named_by(self, node: NodeImpl, key: str) -> str:
         """The node that `node` names under `key`, which it may inherit."""
@@ -81,11 +88,62 @@ class Tree:
             )
         return source
 
+    def arguments_of(self, node: NodeImpl, root: NodeImpl) -> list[tuple[str, bool]]:
+        """Each of a node's sources, and whether that is the data which enters `root`."""
+        pairs = zip(node.sources(self), self.sources[node.name], strict=True)
+        return [
+            (name, raw is INCOMING and not self.is_within(name, root.name)) for raw, name in pairs
+        ]
+
+    def entry_of(self, root: NodeImpl) -> str | None:
+        """The node that brings data into a subtree that takes none from its parent."""
+        if any(entering for node in root.walk() for _, entering in self.arguments_of(node, root)):
+            return None
+        first = root
+        while first.children and self.sources[first.name]:
+            first = first.children[0]
+        return first.name
+
+    def mask_setter(self, node: NodeImpl) -> NodeImpl | None:
+        """The node whose `mask` applies here. It does not apply to what the mask is made from."""
+        setter = next((n for n in self.lineage(node.name) if "mask" in n.hyperparameters), None)
+        if setter is None or setter.hyperparameters["mask"] is None:
+            return None
+        return None if node.name in self._upstream(self.named_by(setter, "mask")) else setter
+
+    def _upstream(self, name: str) -> set[str]:
+        if name not in self._upstreams:
+            found, stack = set(), [name]
+            while stack:
+                found.add(current := stack.pop())
+                stack += set(self.sources[current]) - found
+            self._upstreams[name] = found
+        return self._upstreams[name]
+
+    def _applier_of(self, name: str) -> NodeImpl | None:
+        """The nearest ancestor that runs its children itself."""
+        return next((n for n in islice(self.lineage(name), 1, None) if n.applies_children), None)
+
+    def _dependencies(self, node: NodeImpl) -> list[str]:
+        needed = [*self.sources[node.name], *node.prerequisites(self)]
+        if needed and (setter := self.mask_setter(node)):
+            needed.append(setter.hyperparameters["mask"])
+        # Outputs from inside such a node exist only once it has run.
+        appliers = (n for name in needed for n in self.lineage(name) if n.applies_children)
+        return needed + [n.name for n in appliers if not self.is_within(node.name, n.name)]
+
     @cached_property
-    def order(self) -> list[str]:
-        """Every node's name, each after its sources."""
+    def _order(self) -> dict[str, int]:
+        dependencies = {node.name: self._dependencies(node) for node in self}
         try:
-            return list(graphlib.TopologicalSorter(self.sources).static_order())
+            order = graphlib.TopologicalSorter(dependencies).static_order()
+            return {name: position for position, name in enumerate(order)}
         except graphlib.CycleError as error:
             cycle = " -> ".join(map(repr, error.args[1]))
             raise TreeError(f"these nodes depend on each other in a cycle: {cycle}") from None
+
+    def computed_within(self, root: NodeImpl) -> list[str]:
+        """The nodes that running `root` computes, each after those that it needs."""
+        applier = self._applier_of(root.name)
+        names = (node.name for node in root.walk() if self._applier_of(node.name) is applier)
+        return sorted(names, key=self._order.__getitem__)

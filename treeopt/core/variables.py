@@ -72,6 +72,11 @@ class VariableWrapper:
             raise DataError(f"{self.name!r} has shape {self.shape}, not {array.shape}")
         with np.errstate(all="ignore"):
             converted = np.array(array, self.dtype)
-        if converted.dtype.kind != "f" and not np.array_equal(converted, array):
+        kept = (
+            np.isfinite(converted) == np.isfinite(array)
+            if converted.dtype.kind == "f"
+            else converted == array
+        )
+        if not kept.all():
             raise DataError(f"{self.name!r} holds {self.dtype}, which cannot keep these values")
         return converted

@@ -1,25 +1,29 @@
 """The network as one node sees it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import cached_property, reduce
+from operator import and_
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
 from treeopt import engine
+from treeopt.core import masks
 from treeopt.core.costs import Cost
 from treeopt.core.inputs import Input
 from treeopt.core.lookup import Query, bias_keys
-from treeopt.core.node import NodeImpl
+from treeopt.core.node import NodeImpl, current_view
 from treeopt.core.variables import VariableWrapper
 from treeopt.engine import Shape, Tensor, at
-from treeopt.errors import TreeError, suggest
+from treeopt.errors import TreeError, TreeoptError, suggest
 from treeopt.fields import ANYTHING, NON_NEGATIVE, REQUIRED, Field, Kind
 from treeopt.inits import Init, Target, XavierUniformInit
 
 if TYPE_CHECKING:
     from treeopt.core.graph import Graph
+    from treeopt.core.scope import Scope
     from treeopt.core.updates import Update
 
 Outputs: TypeAlias = dict[str, VariableWrapper]
@@ -43,24 +47,43 @@ class NodeView:
         self,
         graph: "Graph",
         node: NodeImpl,
-        outputs: Outputs | None = None,
-        sources: Sequence[VariableWrapper] = (),
+        scope: "Scope | None" = None,
+        sources: Sequence[VariableWrapper] | None = None,
         deterministic: bool = False,
     ) -> None:
+        """With `sources`, the node's outputs are about to be computed from them."""
         self.graph, self.node, self.name, self.dtype = graph, node, node.name, graph.dtype
-        self.outputs = dict(graph.outputs[node.name]) if outputs is None else outputs
+        self.scope = scope or graph.scope
+        self.outputs: Outputs = dict(self.scope.outputs[node.name]) if sources is None else {}
         self.shared = graph.shared[node.name]
-        self.sources = sources
+        self.sources = sources or ()
         self.asked_for_mode = False
         self._deterministic = deterministic
-        self._purpose = "update" if outputs is None else "output"
+        self._created: set[str] = set()
+        self._purpose = "update" if sources is None else "output"
+
+    @contextmanager
+    def active(self) -> Iterator[Self]:
+        """Run the node's code: its `self.key` resolves here, and its errors name it."""
+        token = current_view.set(self)
+        try:
+            yield self
+        except TreeoptError as error:
+            if not getattr(error, "names_node", False) and str(self.node) not in str(error):
+                error.args = (f"{self.node}: {error}",)
+            vars(error)["names_node"] = True
+            raise
+        except Exception as error:
+            raise TreeError(f"{self.node} failed: {type(error).__name__}: {error}") from error
+        finally:
+            current_view.reset(token)
 
     def __getitem__(self, name: str) -> "NodeView":
         """The view of another node, which must be built before this one."""
         node = self.graph.tree[name]
-        if name not in self.graph.outputs:
+        if name not in self.scope.outputs:
             raise TreeError(f"{node} is not built yet: take its output through a ReferenceNode")
-        return NodeView(self.graph, node, deterministic=self._deterministic)
+        return NodeView(self.graph, node, self.scope, deterministic=self._deterministic)
 
     @property
     def deterministic(self) -> bool:
@@ -82,7 +105,9 @@ class NodeView:
     @cached_property
     def random(self) -> engine.Random:
         """This node's own noise: `normal`, `uniform`, `bernoulli` and `categorical`."""
-        return engine.Random(self.graph.key, ascii((self.name, self._purpose)), self.dtype)
+        return engine.Random(
+            self.scope.key, ascii((*self.scope.path, self.name, self._purpose)), self.dtype
+        )
 
     def find_hyperparameter(self, keys: str | Sequence[str], default: Any = REQUIRED) -> Any:
         """The first of `keys` set at this node or, failing that, at the nearest ancestor.
@@ -90,6 +115,10 @@ class NodeView:
         Rates, schedules and tunable keys give a symbolic scalar.
         """
         return self.graph.tuning.find(self.query(keys, default))
+
+    def find_for(self, parameter: VariableWrapper, keys: str | Sequence[str]) -> Any:
+        """One of this node's hyperparameters, looked up from the node that owns a parameter."""
+        return self.graph.tuning.find(self.query(keys, parameter=parameter))
 
     def require_hyperparameter(self, key: str) -> Any:
         """Like `find_hyperparameter`, for an optional key that this node cannot do without."""
@@ -129,7 +158,7 @@ class NodeView:
         return [
             vw
             for node in self.node.walk()
-            for group in (self.graph.shared[node.name], self.graph.outputs.get(node.name, {}))
+            for group in (self.graph.shared[node.name], self.scope.outputs.get(node.name, {}))
             for vw in group.values()
             if wanted <= vw.tags and is_shared in (None, vw.is_shared)
         ]
@@ -151,6 +180,13 @@ class NodeView:
         An output's shape is inferred when left out, and it keeps its input's mask if that fits.
         """
         tags = tag_set(tags)
+        if variable is not None and (is_shared or "parameter" in tags):
+            raise TreeError(
+                f"{name!r} would never be trained or saved: give a `shape`, not a `variable`"
+            )
+        if name in self._created:
+            raise TreeError(f"the variable {name!r} was created twice")
+        self._created.add(name)
         if variable is not None:
             return self._create_output(name, variable, shape, dtype, tags, mask)
         if is_shared is False or shape is None or any(length is None for length in shape):
@@ -187,7 +223,8 @@ class NodeView:
 
     def report(self, cost: Cost) -> None:
         """Have `fit` and `evaluate` report a cost under this node's name."""
-        self.graph.costs[self.name] = cost
+        if not self.scope.path:
+            self.graph.costs[self.name] = cost
 
     def _create_output(
         self, name: str, variable: Any, shape: Any, dtype: Any, tags: frozenset[str], mask: Any
@@ -213,18 +250,12 @@ class NodeView:
         return tuple(None if length is None else int(length) for length in declared)
 
     def _fitting_mask(self, shape: Shape) -> Tensor | None:
-        for source in self.sources:
-            if source.mask is not None and source.ndim == len(shape):
-                axes = [axis for axis, n in enumerate(source.mask.type.shape) if n != 1]
-                if all(source.shape[axis] == shape[axis] for axis in axes):
-                    return source.mask
-        return None
+        fitting = [mask for s in self.sources if (mask := masks.carried(s, shape)) is not None]
+        return reduce(and_, fitting) if fitting else None
 
     def _keep(
         self, name: str, variable: Tensor, tags: frozenset[str], mask: Any
     ) -> VariableWrapper:
-        if name in self.outputs and self._purpose == "output":
-            raise TreeError(f"the variable {name!r} was created twice")
         engine.label_origin([variable], str(self.node))
         tags |= {"output"} if name == "default" else set()
         self.outputs[name] = VariableWrapper(self.name, name, variable, tags, mask)

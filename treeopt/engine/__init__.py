@@ -37,7 +37,7 @@ from treeopt.engine.modes import ModeSwitch
 from treeopt.engine.promotion import default_float
 from treeopt.engine.random import Random, derive_key, next_key
 from treeopt.engine.shapes import ShapeProbe
-from treeopt.engine.stabilize import squashing_of
+from treeopt.engine.squashing import is_read_as_logits, squashing_of
 from treeopt.engine.state import create_shared, read, shape_of
 
 __all__ = [
@@ -69,6 +69,7 @@ __all__ = [
     "hoist_bounds",
     "is_elementwise",
     "is_float",
+    "is_read_as_logits",
     "is_shared",
     "is_tensor",
     "label_origin",

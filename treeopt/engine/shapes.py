@@ -1,5 +1,7 @@
 """Finds the static shape of any expression by tracing it, without data, at trial sizes."""
 
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -19,7 +21,7 @@ class ShapeProbe:
     """Remembers what it has traced, so a growing graph is traced once."""
 
     def __init__(self) -> None:
-        self._known: dict[int, dict[Tensor, Any]] = {n: {} for pair in _TRIALS for n in pair}
+        self._known: dict[int, dict[Tensor, Any]] = defaultdict(dict)
 
     def __call__(self, variable: Tensor) -> Shape:
         failures = []
@@ -29,7 +31,12 @@ class ShapeProbe:
             except GraphError as error:
                 failures.append(error)
             else:
-                return tuple(a if a == b else None for a, b in zip(short, long, strict=True))
+                shapes = [short, long]
+                with suppress(GraphError):  # a slice such as x[:, :10] is shorter on short input
+                    shapes.append(self._shape_at(variable, 1))
+                return tuple(
+                    n if set(others) == {n} else None for n, *others in zip(*shapes, strict=True)
+                )
         raise failures[0]
 
     def _shape_at(self, variable: Tensor, length: int) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 import aesara.scalar as scalar
 import aesara.tensor as at
-from aesara.compile.ops import ViewOp
 from aesara.gradient import disconnected_grad
 from aesara.graph.basic import Apply, Constant
 from aesara.tensor import subtensor
@@ -14,7 +13,7 @@ from aesara.tensor.special import Softmax, log_softmax
 from treeopt.engine.graph import Tensor, is_float, made_by
 from treeopt.engine.markers import source_of, undeclared
 
-_REARRANGEMENTS = (
+REARRANGEMENTS = (
     DimShuffle,
     Reshape,
     SpecifyShape,
@@ -66,7 +65,7 @@ def _log_of(x: Tensor) -> Tensor | None:
         peak = disconnected_grad(z.max(op.axis, keepdims=True))
         peak = at.switch(at.isinf(peak), 0, peak)
         return at.log1p(op(at.exp(z - peak)) - 1) + op(peak)
-    if made_by(x, _REARRANGEMENTS) and (inner := _log_of(inputs[0])) is not None:
+    if made_by(x, REARRANGEMENTS) and (inner := _log_of(inputs[0])) is not None:
         return op(inputs[0].type.filter_variable(inner), *inputs[1:])
     return None
 
@@ -78,24 +77,3 @@ def _log1p_of(x: Tensor) -> Tensor | None:
     if negated is not None and (z := _operand(negated, scalar.Sigmoid)) is not None:
         return -at.softplus(z)
     return None
-
-
-def squashing_of(variable: Tensor) -> tuple[str | None, Tensor | None]:
-    """Whether `variable` holds "softmax" or "sigmoid" outputs, and their logits.
-
-    The logits are None when something, such as dropout or a reshape, came in between.
-    """
-    output = undeclared(variable)
-    if made_by(output, scalar.Sigmoid):
-        return "sigmoid", output.owner.inputs[0]
-    if made_by(output, Softmax):
-        over_classes = output.owner.op.axis in (-1, output.ndim - 1)
-        return "softmax", output.owner.inputs[0] if over_classes else None
-    sources = []
-    if made_by(output, (*_REARRANGEMENTS, ViewOp, scalar.Identity, scalar.Cast, scalar.Clip)):
-        sources = output.owner.inputs[:1]
-    elif made_by(output, scalar.Switch):
-        kept = output.owner.inputs[1:]
-        sources = [x.owner.inputs[0] if made_by(x, scalar.TrueDivide) else x for x in kept]
-    kinds = (squashing_of(source)[0] for source in dict.fromkeys(map(undeclared, sources)))
-    return next(filter(None, kinds), None), None

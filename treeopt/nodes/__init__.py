@@ -8,7 +8,9 @@ from treeopt.nodes.activations import (
     SoftmaxNode,
     TanhNode,
 )
+from treeopt.nodes.averaging import PolyakAveragingNode
 from treeopt.nodes.containers import (
+    CallNode,
     ContainerNode,
     HyperparameterNode,
     IdentityNode,
@@ -17,34 +19,111 @@ from treeopt.nodes.containers import (
 )
 from treeopt.nodes.costs import TotalCostNode
 from treeopt.nodes.dense import AddBiasNode, DenseNode, LinearMappingNode
-from treeopt.nodes.inputs import InputNode, TargetNode
-from treeopt.nodes.noise import DropoutNode
-from treeopt.nodes.optimizers import RuleNode
-from treeopt.nodes.rules import AdamNode, EquilibratedSGDNode, SGDNode
+from treeopt.nodes.gradient_modifiers import (
+    AccumulateGradientsNode,
+    ClipGradientNormNode,
+    ClipGradientValueNode,
+    SAMNode,
+)
+from treeopt.nodes.inputs import InputNode, StepCounterNode, TargetNode
+from treeopt.nodes.modifiers import (
+    MomentumNode,
+    NesterovMomentumNode,
+    UpdateScaleNode,
+    WeightDecayNode,
+)
+from treeopt.nodes.noise import DropoutNode, GaussianNoiseNode
+from treeopt.nodes.optimizers import ConstantUpdaterNode, RuleNode
+from treeopt.nodes.penalties import AuxiliaryCostNode, L1PenaltyNode, L2PenaltyNode
+from treeopt.nodes.rules import (
+    AdaAdamNode,
+    ADADELTANode,
+    ADAGRADNode,
+    AdaHessianNode,
+    AdaMaxNode,
+    AdamNode,
+    AdamWNode,
+    BiasedAdamNode,
+    EquilibratedSGDNode,
+    GravesRMSPropNode,
+    LionNode,
+    MomentumSGDNode,
+    MuonNode,
+    NadamNode,
+    NAGNode,
+    QuickpropNode,
+    RMSPropNode,
+    RpropNode,
+    ScaledAdamNode,
+    ScaledSGDNode,
+    SGDNode,
+    SMORMS3Node,
+    SophiaHNode,
+    StdAdamNode,
+    StdRMSPropWithMomentumNode,
+)
 from treeopt.nodes.standard import StandardUpdatesNode
 
 __all__ = [
+    "ADADELTANode",
+    "ADAGRADNode",
+    "AccumulateGradientsNode",
     "ActivationNode",
+    "AdaAdamNode",
+    "AdaHessianNode",
+    "AdaMaxNode",
     "AdamNode",
+    "AdamWNode",
     "AddBiasNode",
     "ApplyNode",
+    "AuxiliaryCostNode",
+    "BiasedAdamNode",
+    "CallNode",
+    "ClipGradientNormNode",
+    "ClipGradientValueNode",
+    "ConstantUpdaterNode",
     "ContainerNode",
     "DenseNode",
     "DropoutNode",
     "EquilibratedSGDNode",
+    "GaussianNoiseNode",
+    "GravesRMSPropNode",
     "HyperparameterNode",
     "IdentityNode",
     "InputNode",
+    "L1PenaltyNode",
+    "L2PenaltyNode",
     "LinearMappingNode",
+    "LionNode",
+    "MomentumNode",
+    "MomentumSGDNode",
+    "MuonNode",
+    "NAGNode",
+    "NadamNode",
+    "NesterovMomentumNode",
+    "PolyakAveragingNode",
+    "QuickpropNode",
+    "RMSPropNode",
     "ReLUNode",
     "ReferenceNode",
+    "RpropNode",
     "RuleNode",
+    "SAMNode",
     "SGDNode",
+    "SMORMS3Node",
+    "ScaledAdamNode",
+    "ScaledSGDNode",
     "SequentialNode",
     "SigmoidNode",
     "SoftmaxNode",
+    "SophiaHNode",
     "StandardUpdatesNode",
+    "StdAdamNode",
+    "StdRMSPropWithMomentumNode",
+    "StepCounterNode",
     "TanhNode",
     "TargetNode",
     "TotalCostNode",
+    "UpdateScaleNode",
+    "WeightDecayNode",
 ]

@@ -14,8 +14,8 @@ class ApplyNode(NodeImpl):
     shape_fn: Function = None
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
-        output = network.find_hyperparameter("fn")(in_vw.variable)
-        shape_fn = network.find_hyperparameter("shape_fn")
+        output = self.fn(in_vw.variable)
+        shape_fn = self.shape_fn
         shape = network.verified_shape(output, shape_fn(in_vw.shape)) if shape_fn else None
         return network.create_vw("default", variable=output, shape=shape)
 
@@ -58,4 +58,4 @@ class SoftmaxNode(ActivationNode):
     axis: Integer = -1
 
     def activation(self, network: NodeView, x: Tensor) -> Tensor:
-        return softmax(x, axis=range(x.ndim)[network.find_hyperparameter("axis")])
+        return softmax(x, axis=range(x.ndim)[self.axis])

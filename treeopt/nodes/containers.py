@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from treeopt.core.node import INCOMING, NodeImpl
 from treeopt.core.tree import Tree
+from treeopt.core.variables import VariableWrapper
+from treeopt.core.view import NodeView
 from treeopt.fields import Name
 
 
@@ -45,3 +47,19 @@ class ReferenceNode(NodeImpl):
 
 class IdentityNode(NodeImpl):
     """Its input, under another name."""
+
+
+class CallNode(NodeImpl):
+    """Applies the subtree `target` to this node's input, with the same parameters and new noise.
+
+    If the target starts with an input or a reference, this node's input takes its place.
+    """
+
+    target: Name
+
+    def prerequisites(self, tree: Tree) -> Sequence[str]:
+        return [node.name for node in tree[tree.named_by(self, "target")].walk()]
+
+    def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
+        target = network.graph.tree[self.target]
+        return network.scope.nested(self.name).run(target, in_vw)

@@ -45,8 +45,7 @@ class DenseNode(NodeImpl):
     num_units: Count
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
-        units = network.find_hyperparameter("num_units")
-        features = known_size(in_vw, in_vw.shape[1:])
+        features, units = known_size(in_vw, in_vw.shape[1:]), self.num_units
         x = in_vw.variable if in_vw.ndim == 2 else in_vw.variable.reshape((-1, features))
         output = at.dot(x, create_weight(network, (features, units))) + create_bias(
             network, (units,)
@@ -60,7 +59,7 @@ class LinearMappingNode(NodeImpl):
     output_dim: Count
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
-        width = network.find_hyperparameter("output_dim")
+        width = self.output_dim
         weight = create_weight(network, (known_size(in_vw, in_vw.shape[-1:]), width))
         output = map_last_axis(in_vw.variable, weight)
         return network.create_vw("default", variable=output, shape=(*in_vw.shape[:-1], width))
@@ -77,7 +76,7 @@ class AddBiasNode(NodeImpl):
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
         axes = range(in_vw.ndim)
-        shared = network.find_hyperparameter("broadcastable_axes")
+        shared = self.broadcastable_axes
         if shared is None:
             own = [1 if in_vw.ndim > 3 else in_vw.ndim - 1] if in_vw.ndim else []
         else:

@@ -1,44 +1,28 @@
 """The bases of optimizer nodes, and the way from a rule to its node."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
-from treeopt import engine
 from treeopt.core.deltas import UpdateDeltas
 from treeopt.core.node import NodeImpl
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
-from treeopt.engine import Tensor
-from treeopt.fields import Field
+from treeopt.engine import at
+from treeopt.errors import TreeError
+from treeopt.fields import Field, Number
+from treeopt.nodes.steps import claim_decay, keep_state, step_for
 from treeopt.optim.rule import Rule, apply_rule
-from treeopt.optim.step import Objective, Step
+from treeopt.optim.step import Objective
 
 
 class OptimizerNode(NodeImpl):
     """Trains the parameters below it that no nearer optimizer owns. Its output is its subtree's."""
 
     role = "optimizer"
-    takes = ("subtree", "cost?")
+    takes: ClassVar[Any] = ("subtree", "cost?")
 
     def sources(self, tree: Any) -> Sequence[str]:
         return [self.children[0].name]
-
-
-def setting_for(network: NodeView, parameter: VariableWrapper, keys: Sequence[str]) -> Any:
-    """A hyperparameter as it applies to one parameter."""
-    return network.graph.tuning.find(network.query(keys, parameter=parameter))
-
-
-def step_for(network: NodeView, parameter: VariableWrapper, grad: Tensor) -> Step:
-    """A `Step` whose state this node owns, under the parameter's name."""
-
-    def create_state(name: str, value: np.ndarray) -> Tensor:
-        return network.create_state(f"{parameter.name}/{name}", value).variable
-
-    return Step(parameter.variable, grad, create_state, parameter.is_weight)
 
 
 class RuleNode(OptimizerNode):
@@ -57,29 +41,41 @@ class RuleNode(OptimizerNode):
         return fields | prefixed
 
     def new_update_deltas(self, network: NodeView) -> UpdateDeltas:
-        backward = network.update.backward(self)
+        update = network.update
+        backward, moved = update.backward(self), update.moved_by(self.name)
+        if self.rule.needs_batch and (
+            gate := next(filter(None, map(update.gates.get, moved)), None)
+        ):
+            raise TreeError(
+                f"it measures curvature on one batch, so it cannot work with {gate.node}"
+            )
         # Frozen parameters read their settings too, so that these can be explained and changed.
-        rules = {vw: self._rule_for(network, vw) for vw in network.update.owned[self.name]}
-        moved = network.update.moved_by(self.name)
+        rules = {vw: self._rule_for(network, vw) for vw in update.owned[self.name]}
         steps = [(rules[vw], step_for(network, vw, backward.gradients[vw])) for vw in moved]
-        gradients = {vw.variable: gradient for vw, gradient in backward.gradients.items()}
-        noise = partial(_noise_for, network)
-        changes = apply_rule(steps, Objective(backward.cost, gradients, noise))
+        changes = apply_rule(steps, Objective(backward.cost, backward.original))
         deltas = UpdateDeltas({vw.variable: c for vw, c in zip(moved, changes, strict=True)})
         for _, step in steps:
-            for variable, value in step.assignments.items():
-                deltas.assign(variable, value)
+            keep_state(step, deltas)
         return deltas
 
     def _rule_for(self, network: NodeView, parameter: VariableWrapper) -> Rule:
-        keys_for = self.rule.keys_for
-        settings = {
-            name: setting_for(network, parameter, keys_for(name)) for name in self.rule.fields
-        }
+        keys = {name: self.rule.keys_for(name) for name in self.rule.fields}
+        if "weight_decay" in keys:
+            claim_decay(network, parameter, keys["weight_decay"])
+        settings = {name: network.find_for(parameter, keys[name]) for name in keys}
         rule = self.rule.__new__(self.rule).bound(settings)
         rule.validate()
         return rule
 
 
-def _noise_for(network: NodeView, parameter: Tensor) -> engine.Random:
-    return engine.Random(network.graph.key, ascii((network.name, parameter.name)), parameter.dtype)
+class ConstantUpdaterNode(OptimizerNode):
+    """Adds `value` to every element of its child's parameters at each step. It needs no cost."""
+
+    takes = "one"
+    value: Number
+
+    def new_update_deltas(self, network: NodeView) -> UpdateDeltas:
+        moved = network.update.moved_by(self.name)
+        return UpdateDeltas(
+            {vw.variable: at.fill(vw.variable, network.find_for(vw, "value")) for vw in moved}
+        )

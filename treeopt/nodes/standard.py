@@ -27,11 +27,13 @@ class StandardUpdatesNode(OptimizerNode):
     def new_update_deltas(self, network: NodeView) -> UpdateDeltas:
         gradients = network.update.backward(self).gradients
         deltas = UpdateDeltas()
-        for position, group in enumerate(self._groups(network)):
-            view = _GroupView(network, group, prefix=f"{group[0].name}/" if position else "")
-            grads = [gradients[vw] for vw in group]
-            written = UpdateDeltas()
-            written += self._new_update_deltas(view, list(group), list(grads))
+        taken: set[str] = set()
+        for group in self._groups(network):
+            grads, written = [gradients[vw] for vw in group], UpdateDeltas()
+            with _GroupView(network, group, taken).active() as view:
+                written += self._new_update_deltas(view, list(group), list(grads))
+            taken |= view.names.keys()
+            network.update.serves |= dict.fromkeys(written, group[0])
             deltas += view.with_own_readings(written, grads)
         return deltas
 
@@ -47,9 +49,11 @@ class StandardUpdatesNode(OptimizerNode):
             for source, key, _ in lookup.search(Query(self.name, vw.owner, keys)):
                 original = tree[source or self.name].hyperparameters
                 applies = "bias" in vw.tags or not key.endswith("bias_learning_rate")
-                if applies and key in original and (key == SCALE or key not in settings):
+                counts = original.get(key) != 1 if key == SCALE else key not in settings
+                if applies and counts and key in original:
                     settings[key].append(comparable(original[key]))
-            signature = list(settings.items())
+            gate = network.update.gates.get(vw)
+            signature = [gate and gate.node.name, *settings.items()]
             members = next((group for other, group in groups if other == signature), None)
             if members is None:
                 groups.append((signature, members := []))
@@ -60,10 +64,11 @@ class StandardUpdatesNode(OptimizerNode):
 class _GroupView(NodeView):
     """Looks keys up from a group's parameters, and keeps its state apart from other groups'."""
 
-    def __init__(self, network: NodeView, group: list[VariableWrapper], prefix: str) -> None:
+    def __init__(self, network: NodeView, group: list[VariableWrapper], taken: set[str]) -> None:
         super().__init__(network.graph, network.node, deterministic=network.update.deterministic)
-        self.update, self._group, self._prefix = network.update, group, prefix
-        self._purpose += prefix
+        self.update, self._group, self._taken = network.update, group, taken
+        self._purpose += group[0].name
+        self.names: dict[str, str] = {}
         self._readings: dict[Tensor, list[Query]] = {}
 
     def find_hyperparameter(self, keys: str | Sequence[str], default: Any = REQUIRED) -> Any:
@@ -71,6 +76,9 @@ class _GroupView(NodeView):
         first, *others = (self.graph.tuning.find(query) for query in queries)
         if engine.is_tensor(first):
             self._readings[first] = queries
+            for vw in self.update.owned[self.name]:  # a frozen layer's setting can change too
+                if not self.graph.is_trainable(vw.owner):
+                    self.graph.tuning.find(self.query(keys, default, vw))
         elif any(comparable(other) != comparable(first) for other in others):
             raise HyperparameterError(
                 f"{keys!r} differs between layers, and a layer reads it too: rename the key"
@@ -80,11 +88,12 @@ class _GroupView(NodeView):
     def create_vw(self, name: str, *, tags: Iterable[str] | None = None, **options: Any) -> Any:
         is_state = options.get("variable") is None
         tags = tag_set(tags) | {"state"} if is_state else tags
-        return super().create_vw(self._prefix + name, tags=tags, **options)
+        # Only a name that another group has used changes, so that most survive a regrouping.
+        self.names[name] = f"{self._group[0].name}/{name}" if name in self._taken else name
+        return super().create_vw(self.names[name], tags=tags, **options)
 
     def get_vw(self, name: str = "default") -> VariableWrapper:
-        own = self._prefix + name
-        return super().get_vw(own if own in self.shared or own in self.outputs else name)
+        return super().get_vw(self.names.get(name, name))
 
     def with_own_readings(self, deltas: UpdateDeltas, grads: list[Tensor]) -> UpdateDeltas:
         """Give each parameter, and the state that only it reads, its own copy of each setting.

@@ -5,7 +5,7 @@ from typing import Self
 
 from treeopt import engine
 from treeopt.engine import Tensor, at
-from treeopt.fields import Count, Flag, Natural, Positive, Rate
+from treeopt.fields import Count, Decay, Flag, Fraction, Natural, NonNegative, Positive, Rate
 from treeopt.optim.rule import Rule
 from treeopt.optim.step import Objective, Step
 
@@ -13,6 +13,7 @@ from treeopt.optim.step import Objective, Step
 class HessianRule(Rule):
     """Keeps the state "curvature", and in "estimates" the number of samples that it holds."""
 
+    needs_batch = True
     hessian_interval: Count = 20
     hessian_warmup: Natural = 10
     block_diagonal: Flag = False
@@ -31,7 +32,7 @@ class HessianRule(Rule):
 
     @classmethod
     def prepare(cls, steps: Sequence[tuple[Self, Step]], objective: Objective) -> None:
-        probes = {s.parameter: rule.probe(objective.noise(s.parameter), s) for rule, s in steps}
+        probes = {s.parameter: rule.probe(s.random, s) for rule, s in steps}
         joint = [s.parameter for rule, s in steps if not rule.block_diagonal]
         blocks = [joint, *([s.parameter] for rule, s in steps if rule.block_diagonal)]
         products: dict[Tensor, Tensor] = {}
@@ -60,10 +61,63 @@ class EquilibratedSGD(HessianRule):
     prefix = "esgd"
     learning_rate: Rate = 0.01
     damping_factor: Positive = 0.01
+    hessian_decay: Decay = None
 
     def estimate(self, curvature: Tensor, probe: Tensor, product: Tensor) -> Tensor:
-        return curvature + product**2
+        kept = curvature if self.hessian_decay is None else self.hessian_decay * curvature
+        return kept + product**2
 
     def delta(self, step: Step) -> Tensor:
-        row_norms = at.sqrt(step.state("curvature") * (1 / step.state("estimates")))
+        samples, decay = step.state("estimates"), self.hessian_decay
+        weight = samples if decay is None else (1 - decay**samples) / (1 - decay)
+        row_norms = at.sqrt(step.state("curvature") * (1 / weight))
         return -self.learning_rate * step.grad / (self.damping_factor + row_norms)
+
+
+class AdaHessian(HessianRule):
+    """Adam with the Hessian's diagonal in place of the gradient in v (Yao et al., 2021)."""
+
+    prefix = "adahessian"
+    learning_rate: Rate = 0.15
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Positive = 1e-4
+    hessian_power: Fraction = 1.0
+    hessian_interval: Count = 1
+    hessian_warmup: Natural = 0
+
+    def probe(self, random: engine.Random, step: Step) -> Tensor:
+        return 2 * random.bernoulli(0.5, step.shape) - 1
+
+    def estimate(self, curvature: Tensor, probe: Tensor, product: Tensor) -> Tensor:
+        diagonal = probe * product
+        if diagonal.ndim > 2:  # a filter shares one estimate over its window
+            diagonal = abs(diagonal).mean(list(range(2, diagonal.ndim)), keepdims=True)
+        return self.beta2 * curvature + (1 - self.beta2) * diagonal**2
+
+    def delta(self, step: Step) -> Tensor:
+        m = step.debiased_mean("m", step.grad, self.beta1)
+        v = step.state("curvature") * (1 / (1 - self.beta2 ** step.state("estimates")))
+        return -self.learning_rate * m / (v ** (self.hessian_power / 2) + self.epsilon)
+
+
+class SophiaH(HessianRule):
+    """Momentum over the Hessian's diagonal, clipped for each weight (Liu et al., 2023)."""
+
+    learning_rate: Rate = 1e-3
+    beta1: Decay = 0.96
+    beta2: Decay = 0.99
+    gamma: Positive = 0.01
+    epsilon: Positive = 1e-12
+    weight_decay: NonNegative = 0.0
+    hessian_interval: Count = 10
+    hessian_warmup: Natural = 0
+
+    def estimate(self, curvature: Tensor, probe: Tensor, product: Tensor) -> Tensor:
+        return self.beta2 * curvature + (1 - self.beta2) * probe * product
+
+    def delta(self, step: Step) -> Tensor:
+        m = step.mean("m", step.grad, self.beta1)
+        newton = m / at.maximum(self.gamma * step.state("curvature"), self.epsilon)
+        delta = -self.learning_rate * at.clip(newton, -1, 1)
+        return step.decayed(delta, self.learning_rate * self.weight_decay)

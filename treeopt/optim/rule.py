@@ -1,8 +1,9 @@
 """The short form on which every update rule is written."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from inspect import Parameter, Signature
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from treeopt import engine
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError
-from treeopt.fields import Spec
+from treeopt.fields import Spec, parameters_of
 from treeopt.optim.step import Objective, Step
 
 
@@ -20,8 +21,17 @@ class Rule(Spec):
     prefix: ClassVar[str]
     """In a tree, each key also has a form that starts with this. It defaults to the name."""
 
+    needs_batch: ClassVar[bool] = False
+    """Whether `prepare` goes back to the cost, so that a gradient alone is not enough."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        rate = {key: field for key, field in cls.fields.items() if key == "learning_rate"}
+        others = {key: field for key, field in cls.fields.items() if key not in rate}
+        cls.__signature__ = Signature(
+            parameters_of(rate, Parameter.POSITIONAL_OR_KEYWORD)
+            + parameters_of(others, Parameter.KEYWORD_ONLY)
+        )
         if not hasattr(cls, "prefix") and "delta" in vars(cls):
             cls.prefix = re.sub("(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
@@ -42,20 +52,22 @@ class Rule(Spec):
         self, cost: Tensor, params: Iterable[Tensor], seed: int = 0
     ) -> list[tuple[Tensor, Tensor]]:
         """The (shared variable, new value) pairs of one update, for `treeopt.function`."""
-        parameters: list[Tensor] = [params] if engine.is_tensor(params) else list(params)
-        _check_parameters(type(self).__name__, cost, parameters)
-        gradients = dict(zip(parameters, engine.grad(cost, parameters), strict=True))
+        objective = objective_of(type(self).__name__, cost, params)
+        return self.updates(objective, objective.gradients, seed)
+
+    def updates(
+        self, objective: Objective, gradients: Mapping[Tensor, Tensor], seed: int
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Like a call, from gradients that may differ from the objective's own."""
         key = engine.create_shared(engine.derive_key(seed), "random_key")
-        sources = {p: engine.Random(key, str(i), p.dtype) for i, p in enumerate(parameters)}
         steps = [
-            Step(p, gradients[p], partial(_create_state, p), is_weight=p.ndim > 1)
-            for p in parameters
+            Step(
+                p, grad, partial(_create_state, p), p.ndim > 1, engine.Random(key, str(i), p.dtype)
+            )
+            for i, (p, grad) in enumerate(gradients.items())
         ]
-        bound = [(self.for_step(step), step) for step in steps]
-        deltas = apply_rule(bound, Objective(cost, gradients, sources.__getitem__))
-        updates = [
-            (p, at.cast(p + delta, p.dtype)) for p, delta in zip(parameters, deltas, strict=True)
-        ]
+        deltas = apply_rule([(self.for_step(step), step) for step in steps], objective)
+        updates = [(p, at.cast(p + d, p.dtype)) for p, d in zip(gradients, deltas, strict=True)]
         updates += [pair for step in steps for pair in step.assignments.items()]
         draws = key in engine.leaves(value for _, value in updates)
         return updates + [(key, engine.next_key(key))] * draws
@@ -86,7 +98,8 @@ def _create_state(parameter: Tensor, name: str, value: np.ndarray) -> Tensor:
     return engine.create_shared(value, f"{parameter.name or 'parameter'}/{name}")
 
 
-def _check_parameters(rule: str, cost: Any, parameters: list[Tensor]) -> None:
+def objective_of(rule: str, cost: Any, params: Any) -> Objective:
+    parameters: list[Tensor] = [params] if engine.is_tensor(params) else list(params)
     if not engine.is_tensor(cost) or cost.ndim:
         raise TreeError(f"{rule}: the cost must be a symbolic scalar, not {cost!r}")
     for parameter in parameters:
@@ -94,3 +107,4 @@ def _check_parameters(rule: str, cost: Any, parameters: list[Tensor]) -> None:
             raise TreeError(f"{rule}: {parameter!r} is not a shared variable of floats")
     if len(set(parameters)) < len(parameters):
         raise TreeError(f"{rule}: a parameter is listed twice")
+    return Objective(cost, dict(zip(parameters, engine.grad(cost, parameters), strict=True)))

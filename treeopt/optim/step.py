@@ -20,10 +20,13 @@ class Step:
         grad: Tensor,
         create_state: Callable[[str, np.ndarray], Tensor],
         is_weight: bool,
+        random: engine.Random,
     ) -> None:
         self.parameter, self.grad = parameter, grad
         self.is_weight = is_weight
         """False for biases and for normalization's scales."""
+        self.random = random
+        """This parameter's own noise."""
         self.shape = engine.shape_of(parameter)
         self.assignments: dict[Tensor, Tensor] = {}
         self._create_state = create_state
@@ -61,6 +64,23 @@ class Step:
         """The running mean of `value`, which starts at 0."""
         return self.update(name, decay * self.state(name) + (1 - decay) * value)
 
+    def variance(self, name: str, value: Tensor, decay: Tensor) -> Tensor:
+        """The running variance of `value`. Mean square minus squared mean could go negative."""
+        deviation = value - self.state(f"{name}_mean")
+        self.mean(f"{name}_mean", value, decay)
+        return self.mean(name, decay * deviation**2, decay)
+
+    def by_initial_spread(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """`function` of the standard deviation that the parameter began with; 1 if it had none."""
+        initial = engine.read(self.parameter)
+        is_constant = initial.min() == initial.max()  # its computed deviation need not be 0
+        spread = self.state("spread", 0 if is_constant else initial.std(dtype="float64"), shape=())
+        return at.switch(spread > 0, function(spread), 1)
+
+    def decayed(self, delta: Tensor, decay: Tensor) -> Tensor:
+        """`delta`, less that share of the parameter if it is a weight."""
+        return delta - decay * self.parameter if self.is_weight else delta
+
     def debiased(self, running: Tensor, decay: Tensor) -> Tensor:
         """A running mean, corrected for having started at 0."""
         return running * (1 / (1 - decay**self.t))
@@ -76,8 +96,6 @@ class Objective:
     cost: Tensor
     gradients: dict[Tensor, Tensor]
     """By parameter, as the backward pass gave them."""
-    noise: Callable[[Tensor], engine.Random]
-    """A parameter's own source of noise."""
 
     def hessian_product(self, vectors: dict[Tensor, Tensor]) -> list[Tensor]:
         """The Hessian over these parameters, times a vector for each."""

@@ -1,8 +1,9 @@
 """Data as checked runs of batches: from arrays, which live on the device, or from a stream."""
 
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +11,7 @@ from treeopt.core.compiled import NetworkFunction
 from treeopt.core.inputs import Input, common_rows
 from treeopt.engine import BatchLoop
 from treeopt.errors import DataError, suggest
-
-
-class Span(NamedTuple):
-    """Consecutive batches of one size. With no `order`, `arrays` is itself the only batch."""
-
-    arrays: Sequence[Any]
-    order: Any = None
-    batch_size: int = 1
-    start: int = 0
-    steps: int = 1
+from treeopt.train.pacing import Pace, Span
 
 
 def is_table(data: Any) -> bool:
@@ -43,7 +35,7 @@ def shaped_arrays(inputs: Sequence[Input], table: Any) -> tuple[list[np.ndarray]
             raise wanted.error(
                 f"is missing from the data, which has {keys}.{suggest(wanted.name, others)}"
             )
-        value = table[wanted.name] if wanted.name in table.keys() else table  # noqa: SIM118
+        value = table if wanted.columns and hasattr(table, "columns") else table[wanted.name]
         arrays.append(
             wanted.shaped(value, (None, *wanted.shape[1:]) if wanted.batched else wanted.shape)
         )
@@ -53,6 +45,10 @@ def shaped_arrays(inputs: Sequence[Input], table: Any) -> tuple[list[np.ndarray]
 def checked_batch(inputs: Sequence[Input], table: Any) -> list[np.ndarray]:
     arrays, _ = shaped_arrays(inputs, table)
     return [wanted.convert(array) for wanted, array in zip(inputs, arrays, strict=True)]
+
+
+class StreamTooShort(Exception):
+    """A stream ended before the batch at which an interrupted pass would go on."""
 
 
 class Dataset:
@@ -81,18 +77,23 @@ class Dataset:
             raise self._wrong_form(self._data)
         return map(self._as_table, self._data)
 
+    def repeatable(self) -> "Dataset":
+        if self.is_one_shot:
+            raise DataError("the data is needed many times, so it cannot be a generator")
+        return self
+
     def _as_table(self, batch: Any) -> Mapping[str, Any]:
         if batch is not None and is_table(batch):
             return batch
         is_arrays = isinstance(batch, list | tuple) and all(hasattr(x, "shape") for x in batch)
         if not is_arrays or len(batch) != len(self._names):
-            raise self._wrong_form(batch)
+            raise self._wrong_form(batch, "an iterable that holds ")
         return dict(zip(self._names, batch, strict=True))
 
-    def _wrong_form(self, found: Any) -> DataError:
+    def _wrong_form(self, found: Any, within: str = "") -> DataError:
         return DataError(
             f"data must be a dict of arrays by input name, {self._names}, or an iterable of such "
-            f"batches; found a {type(found).__name__}"
+            f"batches; found {within}one of type {type(found).__name__}"
         )
 
 
@@ -106,20 +107,36 @@ class Batches:
     def __init__(self, dataset: Dataset, function: NetworkFunction, batch_size: int | None) -> None:
         self._dataset, self._inputs = dataset, function.inputs
         self.loop: BatchLoop = function.loop
+        self.pace = Pace()
         self.rows = self.batch_size = 0
         self.steps_per_pass: int | None = None
         if dataset.is_stream:
+            self._arrays = self._checked(0, dataset.table)
             return
-        arrays, rows = shaped_arrays(self._inputs, dataset.table)
+        self._arrays, rows = shaped_arrays(self._inputs, dataset.table)
         self.rows = rows or 1
-        self.batch_size = min(batch_size or self.rows, self.rows)
+        self.batch_size = int(min(batch_size or self.rows, self.rows))
         self.steps_per_pass = -(-self.rows // self.batch_size)
         self._sizes = [size for size in (self.batch_size, self.rows % self.batch_size) if size]
         for wanted in self._inputs:
             if wanted.batched and wanted.shape[0] is not None and self._sizes != [wanted.shape[0]]:
-                raise wanted.error(f"takes batches of {wanted.shape[0]} rows, not of {self._sizes}")
-        self._arrays = [i.checked(array) for i, array in zip(self._inputs, arrays, strict=True)]
+                raise wanted.error(
+                    f"takes exactly {wanted.shape[0]} rows, but batch_size gives it {self._sizes}. "
+                    "Declare its first axis as None."
+                )
+        self._arrays = [
+            i.checked(array) for i, array in zip(self._inputs, self._arrays, strict=True)
+        ]
         self._placed: list[Any] | None = None
+
+    def fingerprint(self) -> int:
+        """A checksum of some rows of the arrays, or of a stream's first batch."""
+        checksum = 0
+        for wanted, array in zip(self._inputs, self._arrays, strict=True):
+            sample = array[:: -(-len(array) // 16)] if array.ndim else array
+            with np.errstate(all="ignore"):
+                checksum = zlib.crc32(sample.astype(wanted.variable.dtype).tobytes(), checksum)
+        return checksum
 
     def spans(self, shuffle_key: Sequence[int] | None = None, offset: int = 0) -> Iterator[Span]:
         """One pass from `offset`, in the order that the key gives, or in the data's own."""
@@ -144,12 +161,17 @@ class Batches:
 
     def _streamed(self, offset: int) -> Iterator[Span]:
         skipped = 0 if self._dataset.is_one_shot else offset
-        for number, table in itertools.islice(enumerate(self._dataset.batches()), skipped, None):
-            try:
-                arrays = checked_batch(self._inputs, table)
-            except DataError as error:
-                raise DataError(f"in batch {number} of the stream, {error}") from None
-            yield Span(arrays)
+        batches = enumerate(self._dataset.batches())
+        if sum(1 for _ in itertools.islice(batches, skipped)) < skipped:
+            raise StreamTooShort
+        for number, table in batches:
+            yield Span(self._checked(number, table))
+
+    def _checked(self, number: int, table: Any) -> list[np.ndarray]:
+        try:
+            return checked_batch(self._inputs, table)
+        except DataError as error:
+            raise DataError(f"in batch {number} of the stream, {error}") from None
 
     def on_host(self) -> Iterator[Sequence[np.ndarray]]:
         """Each batch in order, as NumPy arrays."""
@@ -159,6 +181,17 @@ class Batches:
         for start in range(0, self.rows, self.batch_size):
             pairs = zip(self._inputs, self._arrays, strict=True)
             yield [a[start : start + self.batch_size] if i.batched else a for i, a in pairs]
+
+    def total(self) -> np.ndarray:
+        """The function's output, summed over one pass in order."""
+        total: Any = 0.0
+        for span in self.spans():
+            rest: Span | None = span
+            while rest:
+                now, rest = self.pace.split(rest)
+                with self.pace.timing(now):
+                    total = np.add(total, self.run(now), dtype="float64")
+        return np.asarray(total)
 
     def run(self, span: Span) -> np.ndarray:
         """Call the function on each batch of a span, and sum its output."""

@@ -11,16 +11,21 @@ from treeopt.core.compiled import NetworkFunction
 from treeopt.core.network import Entry, Network
 from treeopt.errors import DataError, TreeError
 from treeopt.fields import Count, Natural, check
-from treeopt.train.data import Batches, Dataset, Span, supplies
-from treeopt.train.pacing import Pace
+from treeopt.train.data import Batches, Dataset, supplies
 from treeopt.train.scores import Scores, as_metrics
 
 BATCH_SIZE = 1024
 
 
+def built(network: Any) -> Network:
+    if not isinstance(network, Network):
+        raise TreeError(f"expected a Network, not {type(network).__name__}: call tree.network()")
+    return network
+
+
 def open_dataset(network: Network, data: Any) -> tuple[Dataset, frozenset[str]]:
     """The data, and the names of the inputs that it supplies."""
-    inputs = network.graph.inputs_in_order()
+    inputs = built(network).graph.inputs_in_order()
     dataset = Dataset(data, inputs)
     return dataset, frozenset(i.name for i in inputs if supplies(dataset.table, i))
 
@@ -54,30 +59,36 @@ class Evaluation:
         metrics: Sequence[Any] = (),
         batch_size: int | None = BATCH_SIZE,
         costs: tuple[str, ...] | None = None,
+        averaged: bool = False,
+        required: frozenset[str] = frozenset(),
     ) -> None:
+        """A cost is left out if the data lacks its inputs, unless those are `required`."""
         self._network = network
         self.dataset, supplied = open_dataset(network, data)
+        supplied |= required
 
         def build() -> tuple[Scores, NetworkFunction]:
             scores = Scores(network, metrics, supplied, costs)
             if not scores.names:
                 raise TreeError(f"{network.root} has no cost to evaluate: add a TotalCostNode")
-            return scores, network.function(None, [scores.totals()])
+            return scores, network.function(
+                None, [scores.totals()], givens=_averages(network, averaged)
+            )
 
-        self.scores, function = network.cached((Evaluation, metrics, supplied, costs), build)
+        self.scores, function = network.cached(
+            (Evaluation, metrics, supplied, costs, averaged), build
+        )
         self._batches = Batches(self.dataset, function, batch_size)
-        self._pace = Pace()
 
     def __call__(self, seed: Any = None) -> dict[str, float]:
-        totals = self.scores.joined({})
         with seeded(self._network, seed):
-            for span in self._batches.spans():
-                rest: Span | None = span
-                while rest:
-                    now, rest = self._pace.split(rest)
-                    with self._pace.timing(now):
-                        totals += self._batches.run(now)
-        return self.scores.means(totals)
+            return self.scores.means(self._batches.total())
+
+
+def _averages(network: Network, averaged: bool) -> dict[Any, Any]:
+    if averaged and not network.graph.averages:
+        raise TreeError("averaged=True needs a PolyakAveragingNode over trainable parameters")
+    return network.graph.averages if averaged else {}
 
 
 def evaluate(
@@ -86,14 +97,16 @@ def evaluate(
     metrics: Any = (),
     batch_size: int | None = BATCH_SIZE,
     seed: int | None = None,
+    averaged: bool = False,
 ) -> dict[str, float]:
     """Each cost and each metric over all of `data`, whatever the batch size.
 
-    `seed` fixes the noise of nodes that draw even when deterministic.
+    `seed` fixes the noise of nodes that draw even when deterministic. `averaged` uses the means
+    that a `PolyakAveragingNode` keeps, in place of the parameters.
     """
     check_optional(Count, "evaluate", batch_size=batch_size)
     check_optional(Natural, "evaluate", seed=seed)
-    return Evaluation(network, data, as_metrics(metrics), batch_size)(seed)
+    return Evaluation(network, data, as_metrics(metrics), batch_size, averaged=averaged)(seed)
 
 
 def predict(
@@ -102,12 +115,16 @@ def predict(
     output: Entry,
     batch_size: int | None = BATCH_SIZE,
     seed: int | None = None,
+    averaged: bool = False,
 ) -> np.ndarray:
     """One node's output for every row of `data`, which needs only the inputs that it depends on."""
     check_optional(Count, "predict", batch_size=batch_size)
     check_optional(Natural, "predict", seed=seed)
-    variable = network.resolve(output)
-    function = network.cached((predict, variable), lambda: network.function(None, [variable]))
+    variable = built(network).resolve(output)
+    function = network.cached(
+        (predict, variable, averaged),
+        lambda: network.function(None, [variable], givens=_averages(network, averaged)),
+    )
     batches = Batches(Dataset(data, network.graph.inputs_in_order()), function, batch_size)
     batched = [position for position, wanted in enumerate(function.inputs) if wanted.batched]
     results, rows = [], []
@@ -117,7 +134,10 @@ def predict(
             rows.append(len(batch[batched[0]]) if batched else None)
     if len(results) == 1:
         return np.asarray(results[0])
-    if any(result.shape[:1] != (count,) for result, count in zip(results, rows, strict=True)):
+    is_static = variable.type.shape[:1] not in [function.inputs[i].shape[:1] for i in batched]
+    if is_static or any(
+        result.shape[:1] != (count,) for result, count in zip(results, rows, strict=True)
+    ):
         raise DataError(
             f"{output!r} does not have a row for each row of data, so batches of it cannot be "
             "joined. Use batch_size=None or, for a cost, `evaluate`."

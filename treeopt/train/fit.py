@@ -7,7 +7,7 @@ from typing import Any
 from treeopt.core.history import History
 from treeopt.core.network import Network
 from treeopt.errors import DataError, HyperparameterError
-from treeopt.fields import Count, Natural
+from treeopt.fields import Count, Flag, Natural, check
 from treeopt.train.evaluation import Evaluation, check_optional
 from treeopt.train.pacing import interrupt_deferred
 from treeopt.train.progress import Progress
@@ -47,6 +47,7 @@ def fit(
     """
     check_optional(Natural, "fit", epochs=epochs, until_epoch=until_epoch)
     check_optional(Count, "fit", steps_per_epoch=steps_per_epoch, batch_size=batch_size)
+    check(Flag, "fit", shuffle=shuffle)
     if epochs is not None and until_epoch is not None:
         raise HyperparameterError("fit takes either epochs or until_epoch, not both")
     metrics, turns = as_metrics(metrics), _as_turns(optimizers)
@@ -54,7 +55,14 @@ def fit(
     validation = None
     if valid is not None:
         try:
-            validation = Evaluation(network, valid, metrics, batch_size, costs_in(network, turns))
+            validation = Evaluation(
+                network,
+                valid,
+                metrics,
+                batch_size,
+                costs_in(network, turns),
+                required=trainer.supplied,
+            )
         except DataError as error:
             raise DataError(f"in the validation data, {error}") from None
 

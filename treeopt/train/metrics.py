@@ -3,29 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from treeopt import engine, losses
 from treeopt.core.costs import Comparison, Term
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError, TreeoptError, suggest
 
 
-def _accuracy(comparison: Comparison) -> Tensor:
-    pred, target = comparison.pred, comparison.target
-    squashing, _ = engine.squashing_of(pred)
+def _accuracy(pred: Tensor, target: Tensor, is_binary_score: bool) -> Tensor:
     labels = losses.class_labels(pred, target)
-    if labels is not None:
-        return at.eq(pred.argmax(-1), labels)
-    on_logits = comparison.cost_function in losses.ON_BINARY_SCORES
-    if pred.ndim > 1 and pred.type.shape[-1] != 1 and not on_logits and squashing != "sigmoid":
-        return at.eq(pred.argmax(-1), target.argmax(-1))
-    return at.eq(pred > (0 if on_logits and not squashing else 0.5), target > 0.5)
+    is_binary = is_binary_score or engine.squashing_of(pred)[0] == "sigmoid"
+    if labels is None and (is_binary or pred.ndim < 2 or pred.type.shape[-1] == 1):
+        return at.switch(
+            at.isnan(pred), np.nan, at.eq(pred > (0 if is_binary_score else 0.5), target > 0.5)
+        )
+    labels = target.argmax(-1) if labels is None else labels
+    return at.switch(at.isnan(pred).any(-1), np.nan, at.eq(pred.argmax(-1), labels))
 
 
-_NAMED: dict[str, Callable[[Comparison], Tensor]] = {
+_NAMED: dict[str, Callable[[Tensor, Tensor, bool], Tensor]] = {
     "accuracy": _accuracy,
-    "error_rate": lambda comparison: ~_accuracy(comparison),
-    "mean_squared_error": lambda c: losses.squared_error(c.pred, c.target),
-    "mean_absolute_error": lambda c: losses.absolute_error(c.pred, c.target),
+    "error_rate": lambda *arguments: 1 - _accuracy(*arguments),
+    "mean_squared_error": lambda pred, target, _: losses.squared_error(pred, target),
+    "mean_absolute_error": lambda pred, target, _: losses.absolute_error(pred, target),
 }
 
 
@@ -42,12 +43,11 @@ def metric_name(metric: Any) -> str:
 
 def measure(metric: Any, comparison: Comparison) -> Term:
     try:
-        values = (
-            metric(comparison.pred, comparison.target)
-            if callable(metric)
-            else _NAMED[metric](comparison)
+        if callable(metric):
+            return comparison.average(metric)
+        return comparison.average(
+            lambda pred, target: _NAMED[metric](pred, target, comparison.is_binary_score)
         )
-        return comparison.average(at.as_tensor(values))
     except TreeoptError:
         raise
     except Exception as error:

@@ -3,13 +3,22 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-
-from treeopt.train.data import Span
+from typing import Any, NamedTuple
 
 _SECONDS_PER_DISPATCH = 0.2
 _MOST_GROWTH = 16  # the first steps of a run may be cheaper than the others
+
+
+class Span(NamedTuple):
+    """Consecutive batches of one size. With no `order`, `arrays` is itself the only batch."""
+
+    arrays: Sequence[Any]
+    order: Any = None
+    batch_size: int = 1
+    start: int = 0
+    steps: int = 1
 
 
 class Pace:

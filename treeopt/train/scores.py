@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from treeopt import engine
-from treeopt.core.costs import Comparison, Term
+from treeopt.core.costs import Comparison, Cost, Term
 from treeopt.core.network import Network
-from treeopt.core.updates import cost_node
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError
 from treeopt.train.metrics import measure, metric_name
@@ -21,29 +20,26 @@ def as_metrics(metrics: Any) -> tuple[Any, ...]:
     return metrics
 
 
-def _costs(network: Network) -> dict[str, tuple[Term, ...]]:
-    """Every cost node's terms, and each optimizer's cost that is not simply one of those."""
+def _costs(network: Network) -> dict[str, Cost]:
+    """What the cost nodes report, and each optimizer's cost that is not simply one of those."""
     graph = network.graph
-    costs = {
-        node.name: graph.costs[node.name].terms for node in graph.tree if node.name in graph.costs
-    }
-    reported = {engine.undeclared(network.resolve(name)) for name in costs}
+    costs = {node.name: graph.costs[node.name] for node in graph.tree if node.name in graph.costs}
+    reported = {engine.undeclared(cost.total) for cost in costs.values()}
     for node in graph.tree:
         child = node.child("cost") if node.role == "optimizer" else None
-        if child and engine.undeclared(network.resolve(child.name)) not in reported:
-            costs[child.name] = (Term(network.resolve(child.name)),)
-    return costs
+        if child and engine.undeclared(total := network.resolve(child.name)) not in reported:
+            costs[child.name] = Cost(total, (Term(total),))
+    return dict(sorted(costs.items(), key=lambda item: item[1].is_auxiliary))
 
 
 def costs_of(network: Network, optimizers: Iterable[str]) -> list[str]:
     """The names of the costs that these optimizers minimize, and of those that are part of them."""
-    nodes = filter(
-        None, (cost_node(network.graph, network.graph.tree[name]) for name in optimizers)
-    )
+    tree = network.graph.tree
+    nodes = filter(None, (tree.cost_of(tree[name]) for name in optimizers))
     inside = engine.applications(network.resolve(node.name) for node in nodes)
     computed = {engine.undeclared(output) for node in inside for output in node.outputs}
     return [
-        name for name in _costs(network) if engine.undeclared(network.resolve(name)) in computed
+        name for name, cost in _costs(network).items() if engine.undeclared(cost.total) in computed
     ]
 
 
@@ -58,15 +54,12 @@ class Scores:
         only: Collection[str] | None = None,
     ) -> None:
         self._network = network
-        costs = {n: terms for n, terms in _costs(network).items() if only is None or n in only}
+        costs = {name: c for name, c in _costs(network).items() if only is None or name in only}
         missing = {i.variable for i in network.graph.inputs.values() if i.name not in supplied}
-        possible = {
-            name: terms
-            for name, terms in costs.items()
-            if missing.isdisjoint(engine.leaves(term.mean for term in terms))
-        }
-        # With none possible, keep all, so that the error names the input that is missing.
-        self._terms = possible or costs
+        possible = {n: c for n, c in costs.items() if missing.isdisjoint(engine.leaves([c.total]))}
+        # With no main cost possible, keep all, so that the error names the input that is missing.
+        kept = costs if all(cost.is_auxiliary for cost in possible.values()) else possible
+        self._terms = {name: cost.terms for name, cost in kept.items()}
         self._cost_behind = {name: name for name in self._terms}
         for metric in metrics:
             self._add_metric(metric)
@@ -81,7 +74,7 @@ class Scores:
             cost, metric = metric
             name = f"{cost}_{metric_name(metric)}"
         else:
-            in_use = [name for name in compared if name in self._terms]
+            in_use = [n for n in compared if n in self._terms and not costs[n].is_auxiliary]
             cost, name = in_use[0] if len(in_use) == 1 else "cost", metric_name(metric)
         if cost not in compared:
             raise TreeError(
@@ -100,18 +93,14 @@ class Scores:
         """Each term's weighted mean and its weight; zeros for scores that are not of `costs`."""
         entries = []
         for name, terms in self._terms.items():
-            for mean, weight in terms:
+            for mean, weight, _ in terms:
                 if costs is None or self._cost_behind[name] in costs:
-                    weight = at.cast(self._rows(mean) if weight is None else weight, "float64")
+                    weight = self._network.graph.rows_behind(mean) if weight is None else weight
+                    weight = at.cast(weight, "float64")
                     entries += [at.cast(mean, "float64") * weight, weight]
                 else:
                     entries += [at.constant(0, dtype="float64")] * 2
         return at.stack(entries) if entries else at.constant(np.zeros(0))
-
-    def _rows(self, mean: Tensor) -> Tensor:
-        inputs = self._network.graph.inputs
-        batched = (v for v in engine.leaves([mean]) if v in inputs and inputs[v].batched)
-        return next((variable.shape[0] for variable in batched), at.constant(1))
 
     def split(self, totals: np.ndarray) -> dict[str, list[float]]:
         """A vector of totals, by score."""

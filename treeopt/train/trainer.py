@@ -6,9 +6,9 @@ from typing import Any
 from treeopt import engine
 from treeopt.core.network import Network
 from treeopt.errors import DataError
-from treeopt.train.data import Batches, Span
+from treeopt.train.data import Batches, StreamTooShort
 from treeopt.train.evaluation import open_dataset
-from treeopt.train.pacing import Pace, interrupt_deferred
+from treeopt.train.pacing import Span, interrupt_deferred
 from treeopt.train.turns import training_function
 
 
@@ -26,12 +26,11 @@ class Trainer:
         metrics: Sequence[Any],
     ) -> None:
         self._network, self._shuffle, self._steps_per_epoch = network, shuffle, steps_per_epoch
-        self.dataset, supplied = open_dataset(network, data)
+        self.dataset, self.supplied = open_dataset(network, data)
         self.scores, function = network.cached(
-            (Trainer, turns, metrics, supplied),
-            lambda: training_function(network, turns, metrics, supplied),
+            (Trainer, turns, metrics, self.supplied),
+            lambda: training_function(network, turns, metrics, self.supplied),
         )
-        self._pace = Pace()
         self.batches = Batches(self.dataset, function, batch_size)
         self.steps_per_epoch = steps_per_epoch or self.batches.steps_per_pass
         self._spans: Iterator[Span] | None = None
@@ -40,14 +39,19 @@ class Trainer:
     def take_up(self) -> None:
         """Carry on from the network's position if it belongs to such data, or else start a pass."""
         position, batches = self._network.position, self.batches
-        same_data = (position.rows, position.batch_size) == (batches.rows, batches.batch_size)
+        data = {
+            "rows": batches.rows,
+            "batch_size": batches.batch_size,
+            "fingerprint": batches.fingerprint(),
+        }
+        same_data = position._replace(**data) == position
         carries_on = same_data and (position.steps_into_epoch or self._steps_per_epoch)
         if not carries_on:
             passes = position.passes + (position.offset > 0)
             position = position._replace(steps_into_epoch=0, passes=passes, offset=0)
         if not position.steps_into_epoch:
             self._network.history.unfinished = {}
-        self._network.position = position._replace(rows=batches.rows, batch_size=batches.batch_size)
+        self._network.position = position._replace(**data)
         self._spans = self._unfinished = None
 
     def advance(self, limit: int | None = None) -> int:
@@ -61,9 +65,9 @@ class Trainer:
         span = self._unfinished or self._next_span()
         if span is None:
             return 0
-        now, self._unfinished = self._pace.split(span, limit)
+        now, self._unfinished = self.batches.pace.split(span, limit)
         with interrupt_deferred():
-            with self._pace.timing(now):
+            with self.batches.pace.timing(now):
                 totals = self.batches.run(now)
             position = network.position
             network.position = position._replace(
@@ -82,8 +86,13 @@ class Trainer:
                 seed = int(engine.read(network.graph.key)[0])
                 key = (seed, position.passes) if self._shuffle else None
                 self._spans = self.batches.spans(key, position.offset)
-            if span := next(self._spans, None):
-                return span
+            try:
+                if span := next(self._spans, None):
+                    return span
+            except StreamTooShort:
+                network.position = position._replace(fingerprint=~position.fingerprint)
+                self.take_up()
+                continue
             if not position.offset:
                 raise DataError("the stream gave no more batches: pass one that can start again")
             if not self._steps_per_epoch:

@@ -21,7 +21,7 @@ def costs_in(network: Network, turns: Sequence[str] | None) -> tuple[str, ...] |
 def training_function(
     network: Network, turns: Sequence[str] | None, metrics: Sequence[Any], supplied: Collection[str]
 ) -> tuple[Scores, NetworkFunction]:
-    """With `turns`, the step counter picks the one optimizer that each step runs."""
+    """With `turns`, a counter picks the one optimizer that each step runs."""
     graph = network.graph
     names = list(dict.fromkeys(turns or ()))
     steps = [network.update([name], False) for name in names] or [network.update(True, False)]
@@ -38,9 +38,11 @@ def training_function(
         for step, total in zip(steps, totals, strict=True)
     ]
     if turns and len(cases) > 1:
-        turn = graph.step % len(turns)
+        turn = graph.turn % len(turns)
         index = at.sum(at.eq(at.arange(len(turns)), turn) * np.array(list(map(names.index, turns))))
         cases = [engine.select(index, cases)]
     [[total, *new_values]] = cases
     updates = dict(zip(changed, new_values, strict=True))
+    if len(names) > 1:
+        updates[graph.turn] = graph.turn + 1
     return scores, NetworkFunction(graph, network.backend, None, [total], updates)

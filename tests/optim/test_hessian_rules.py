@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 import treeopt.tensor as at
 
 import treeopt
@@ -9,11 +10,10 @@ from tests.trees import classifier, labelled, stepper
 HESSIAN = np.array([[2.0, 1.0, 0.0], [1.0, -3.0, 0.5], [0.0, 0.5, 0.1]])
 
 
-def curvature_after(steps, **settings):
+def curvature_after(steps, rule=treeopt.optim.EquilibratedSGD, **settings):
     a, b = treeopt.shared(np.ones(2), "a"), treeopt.shared(np.ones(1), "b")
     w = at.concatenate([a, b])
-    rule = treeopt.optim.EquilibratedSGD(learning_rate=0, **settings)
-    updates = rule(w @ HESSIAN @ w / 2, [a, b])
+    updates = rule(learning_rate=0, **settings)(w @ HESSIAN @ w / 2, [a, b])
     step = treeopt.function([], updates=updates)
     for _ in range(steps):
         step()
@@ -29,6 +29,23 @@ def test_the_estimate_converges_to_the_squared_row_norms():
 def test_block_diagonal_ignores_other_tensors():
     curvature, estimates = curvature_after(20_000, hessian_interval=1, block_diagonal=True)
     np.testing.assert_allclose(curvature / estimates, [5, 10, 0.01], rtol=0.04)
+
+
+def test_a_decaying_estimate_forgets():
+    w, steepness = treeopt.shared(np.zeros(2000)), at.dscalar()
+    rule = treeopt.optim.EquilibratedSGD(1.0, hessian_interval=1, hessian_decay=0.98)
+    step = treeopt.function([steepness], updates=rule((steepness * w**2 / 2 + w).sum(), [w]))
+    for value in [10] * 50 + [2] * 600:
+        w.set_value(np.zeros(2000))
+        step(value)
+    assert np.median(w.get_value()) == pytest.approx(-1 / 2.01, rel=0.02)
+
+
+def test_the_diagonal_estimators():
+    diagonal, _ = curvature_after(30_000, treeopt.optim.SophiaH, hessian_interval=1, beta2=0.9997)
+    np.testing.assert_allclose(diagonal, np.diag(HESSIAN), atol=0.15)
+    squares, _ = curvature_after(30_000, treeopt.optim.AdaHessian, beta2=0.9997)
+    np.testing.assert_allclose(squares, (HESSIAN**2).sum(1), rtol=0.05)
 
 
 def test_it_estimates_during_the_warmup_and_then_at_intervals():

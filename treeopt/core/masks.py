@@ -1,0 +1,47 @@
+"""Attaching masks to data. From there a mask travels with the tensor, in its wrapper."""
+
+from dataclasses import replace
+
+from treeopt.core.variables import VariableWrapper
+from treeopt.engine import Declare, Shape, Tensor, at, is_float
+
+# For a mask of so many axes, the axes of the data that they stand for.
+_AXES = {1: (0,), 2: (0, 1), 3: (0, 2, 3)}
+
+
+def attached(data: VariableWrapper, mask: VariableWrapper) -> VariableWrapper | None:
+    """The data with this mask, or None if it has no axes for the mask to cover."""
+    axes = _AXES.get(mask.ndim)
+    if axes is None or data.ndim <= axes[-1] or (mask.ndim == 3 and data.ndim != 4):
+        return None
+    is_features = data.ndim == 2 == mask.ndim and is_float(data.variable)
+    for axis, length in zip(axes, mask.shape, strict=True):
+        own = data.shape[axis]
+        unknown = None in (own, length) and not (is_features and axis == 1)
+        if not (own == length or unknown or (length == 1 and mask.ndim == 3)):
+            return None
+    order = [axes.index(axis) if axis in axes else "x" for axis in range(data.ndim)]
+    valid = at.neq(mask.variable, 0).dimshuffle(order)
+    # What the padding holds, even NaN or an id out of range, must not reach any layer.
+    return replace(data, variable=blanked(data.variable, valid), mask=valid)
+
+
+def blanked(variable: Tensor, mask: Tensor | None, value: float = 0) -> Tensor:
+    """The tensor with `value` wherever it is not valid."""
+    if mask is None:
+        return variable
+    filled = at.switch(mask, variable, at.constant(value, dtype=variable.dtype))
+    return Declare(variable.type.shape)(filled)
+
+
+def carried(source: VariableWrapper, shape: Shape) -> Tensor | None:
+    """The source's mask for an output of that shape, if the masked axes are still there."""
+    if source.mask is None:
+        return None
+    axes = [axis for axis, length in enumerate(source.mask.type.shape) if length != 1]
+    last = max(axes, default=0)
+    if len(shape) <= last or (last > 1 and len(shape) != source.ndim):
+        return None
+    if any(source.shape[axis] != shape[axis] for axis in axes):
+        return None
+    return source.mask.dimshuffle([axis if axis <= last else "x" for axis in range(len(shape))])
