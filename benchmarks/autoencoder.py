@@ -13,7 +13,7 @@ from benchmarks.workloads import WORKLOADS
 
 WORKLOAD = WORKLOADS[3]
 # Five rates each, half a decade apart, around the middle of that rule's range.
-MIDDLES = {tn.SGDNode: 1e-2, tn.RMSPropNode: 1e-3, tn.AdamNode: 1e-3, tn.EquilibratedSGDNode: 3e-3}
+MIDDLES = {tn.SGDNode: 1e-1, tn.RMSPropNode: 1e-3, tn.AdamNode: 1e-3, tn.EquilibratedSGDNode: 3e-2}
 TUNING_EPOCHS, EPOCHS = 2, 15
 
 

@@ -8,7 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarks.workloads import ESGD_DAMPING, ESGD_INTERVAL, ESGD_WARMUP, Arrays, Workload
+from benchmarks.workloads import (
+    ATTENTION_PARTS,
+    BLOCKS,
+    ESGD_DAMPING,
+    ESGD_INTERVAL,
+    ESGD_WARMUP,
+    HEADS,
+    Arrays,
+    Workload,
+)
 
 
 def dense_layers(p: Arrays, x: Any, activation: Any) -> Any:
@@ -17,9 +26,57 @@ def dense_layers(p: Arrays, x: Any, activation: Any) -> Any:
     return x
 
 
+def convolutions(p: Arrays, x: Any) -> Any:
+    x = x.transpose(0, 2, 3, 1)
+    for i in range(2):
+        filters, layouts = p[f"conv{i}:weight"].transpose(2, 3, 1, 0), ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=layouts)
+        x = jax.nn.relu(x + p[f"conv{i}:bias"])
+        # On a CPU, pooling by reshape has a much faster gradient than `reduce_window`.
+        x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max((2, 4))
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+
+def lstm(p: Arrays, x: Any) -> Any:
+    def step(state: Any, current: Any) -> Any:
+        gates = current @ p["lstm:weight"] + state[0] @ p["lstm:recurrent_weight"] + p["lstm:bias"]
+        admit, forget, candidate, emit = jnp.split(gates, 4, 1)
+        cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+        return (jax.nn.sigmoid(emit) * jnp.tanh(cell), cell), None
+
+    zeros = jnp.zeros((len(x), len(p["lstm:recurrent_weight"])))
+    return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1))[0][0]
+
+
+def transformer(p: Arrays, x: Any) -> Any:
+    def linear(prefix: str, x: Any) -> Any:
+        return x @ p[f"{prefix}weight"] + p[f"{prefix}bias"]
+
+    def norm(name: str, x: Any) -> Any:
+        return jax.nn.standardize(x, epsilon=1e-5) * p[f"{name}:gamma"] + p[f"{name}:beta"]
+
+    for i in range(BLOCKS):
+        heads = [
+            linear(f"attention{i}:{part}_", x).reshape(*x.shape[:2], HEADS, -1)
+            for part in ATTENTION_PARTS[:3]
+        ]
+        attended = jax.nn.dot_product_attention(*heads).reshape(x.shape)
+        x = norm(f"norm{i}a", x + linear(f"attention{i}:output_", attended))
+        x = norm(f"norm{i}b", x + linear(f"down{i}:", jax.nn.relu(linear(f"up{i}:", x))))
+    return x.mean(1)
+
+
 def forward(workload: Workload, p: Arrays, batch: Arrays) -> Any:
-    activation = jax.nn.sigmoid if workload.model == "autoencoder" else jax.nn.relu
-    return dense_layers(p, batch["x"], activation)
+    x = batch["x"]
+    if workload.model == "embedding":
+        x = (p["embed:weight"][x] * batch["mask"][..., None]).sum(1) / batch["mask"].sum(
+            1, keepdims=True
+        )
+    elif body := {"cnn": convolutions, "lstm": lstm, "transformer": transformer}.get(
+        workload.model
+    ):
+        x = body(p, x)
+    return dense_layers(p, x, jax.nn.sigmoid if workload.model == "autoencoder" else jax.nn.relu)
 
 
 def loss(workload: Workload, p: Arrays, batch: Arrays) -> Any:

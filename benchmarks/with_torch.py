@@ -1,48 +1,115 @@
 """The workloads in PyTorch: eager or compiled, with fused optimizers."""
 
+from itertools import pairwise
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks.workloads import ESGD_DAMPING, ESGD_INTERVAL, ESGD_WARMUP, Arrays, Workload
-
-
-def linear(weights: Arrays, name: str) -> nn.Linear:
-    weight = weights[f"{name}:weight"]
-    layer = nn.Linear(*weight.shape)
-    layer.load_state_dict(
-        {"weight": torch.tensor(weight.T), "bias": torch.tensor(weights[f"{name}:bias"])}
-    )
-    return layer
+from benchmarks.workloads import (
+    ATTENTION_PARTS,
+    BLOCKS,
+    ESGD_DAMPING,
+    ESGD_INTERVAL,
+    ESGD_WARMUP,
+    HEADS,
+    Arrays,
+    Workload,
+)
 
 
 def dense_layers(weights: Arrays, activation: type) -> list[nn.Module]:
     count = sum(name.startswith("fc") for name in weights) // 2
-    pairs = [(linear(weights, f"fc{layer}"), activation()) for layer in range(count)]
+    arrays = [(weights[f"fc{i}:weight"], weights[f"fc{i}:bias"]) for i in range(count)]
+    pairs = [(loaded(nn.Linear(*w.shape), [w.T, b]), activation()) for w, b in arrays]
     return [module for pair in pairs for module in pair][:-1]
 
 
-def model_of(workload: Workload, weights: Arrays) -> nn.Module:
-    activation = nn.Sigmoid if workload.model == "autoencoder" else nn.ReLU
-    return nn.Sequential(*dense_layers(weights, activation))
+def loaded(module: nn.Module, arrays: list[np.ndarray]) -> nn.Module:
+    module.load_state_dict(
+        {key: torch.tensor(a) for key, a in zip(module.state_dict(), arrays, strict=True)}
+    )
+    return module
+
+
+def encoder_layer(w: Arrays, i: int) -> nn.Module:
+    layer = nn.TransformerEncoderLayer(
+        *w[f"up{i}:weight"].shape[:1], HEADS, len(w[f"up{i}:bias"]), 0.0, batch_first=True
+    )
+    *maps, last = (
+        [w[f"attention{i}:{part}_weight"].T, w[f"attention{i}:{part}_bias"]]
+        for part in ATTENTION_PARTS
+    )
+    arrays = [*map(np.concatenate, zip(*maps, strict=True)), *last]
+    arrays += [
+        a for name in ("up", "down") for a in (w[f"{name}{i}:weight"].T, w[f"{name}{i}:bias"])
+    ]
+    return loaded(
+        layer, arrays + [w[f"norm{i}{half}:{key}"] for half in "ab" for key in ("gamma", "beta")]
+    )
+
+
+class Model(nn.Module):
+    def __init__(self, workload: Workload, w: Arrays) -> None:
+        super().__init__()
+        self.kind, (first, second) = workload.model, workload.sizes[:2]
+        self.head = nn.Sequential(
+            *dense_layers(w, nn.Sigmoid if self.kind == "autoencoder" else nn.ReLU)
+        )
+        if self.kind == "cnn":
+            layers: list[nn.Module] = []
+            for i, channels in enumerate(pairwise(workload.sizes[:3])):
+                convolution = loaded(
+                    nn.Conv2d(*channels, 3, padding=1), [w[f"conv{i}:weight"], w[f"conv{i}:bias"]]
+                )
+                layers += [convolution, nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+            self.body = nn.Sequential(*layers, nn.Flatten()).to(memory_format=torch.channels_last)
+        elif self.kind == "lstm":
+            arrays = [
+                w["lstm:weight"].T,
+                w["lstm:recurrent_weight"].T,
+                w["lstm:bias"],
+                w["lstm:bias"],
+            ]
+            self.body = loaded(nn.LSTM(first, second, batch_first=True), arrays)
+            self.body.bias_hh_l0.requires_grad = False  # the others have one bias
+        elif self.kind == "embedding":
+            self.body = loaded(
+                nn.EmbeddingBag(first, second, mode="sum", sparse=True), [w["embed:weight"]]
+            )
+        elif self.kind == "transformer":
+            self.body = nn.Sequential(*(encoder_layer(w, i) for i in range(BLOCKS)))
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        if self.kind == "cnn":
+            x = self.body(x.contiguous(memory_format=torch.channels_last))
+        elif self.kind == "lstm":
+            x = self.body(x)[1][0][0]
+        elif self.kind == "embedding":
+            x = self.body(x, per_sample_weights=mask) / mask.sum(1, keepdim=True)
+        elif self.kind == "transformer":
+            x = self.body(x).mean(1)
+        return self.head(x)
 
 
 class Contestant:
     def __init__(self, workload: Workload, weights: Arrays, variant: str) -> None:
-        self.workload, self.model = workload, model_of(workload, weights)
-        self.parameters = list(self.model.parameters())
+        self.workload, self.model = workload, Model(workload, weights)
+        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         self.fast_loss = torch.compile(self.loss) if variant == "compiled" else self.loss
         if workload.optimizer == "esgd":
             self.steps = self.estimates = 0
             self.curvature = [torch.zeros_like(p) for p in self.parameters]
         else:
             rule = torch.optim.Adam if workload.optimizer == "adam" else torch.optim.SGD
-            self.optimizer = rule(self.parameters, lr=workload.learning_rate, fused=True)
+            fused = workload.model != "embedding"  # which has sparse gradients
+            self.optimizer = rule(self.parameters, lr=workload.learning_rate, fused=fused)
 
-    def loss(self, x: torch.Tensor, y: torch.Tensor | None = None) -> torch.Tensor:
-        if y is None:
+    def loss(self, x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+        if not rest:
             return F.binary_cross_entropy_with_logits(self.model(x), x, reduction="sum") / len(x)
-        return F.cross_entropy(self.model(x), y)
+        return F.cross_entropy(self.model(x, *rest[:-1]), rest[-1])
 
     def step(self, *batch: torch.Tensor) -> torch.Tensor:
         if self.workload.optimizer == "esgd":

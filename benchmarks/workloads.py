@@ -17,6 +17,8 @@ class Workload:
     steps: int
     """Steps in an epoch."""
     optimizer: str = "adam"
+    example: tuple[int, ...] = ()
+    """The shape of one row, if it is not a vector."""
 
     @property
     def learning_rate(self) -> float:
@@ -24,31 +26,62 @@ class Workload:
 
     def data(self) -> Arrays:
         """Random inputs, with labels that can be learned from them."""
-        rng = np.random.default_rng(0)
-        rows = self.steps * self.batch_size
-        x = rng.random((rows, self.sizes[0]), "float32")
+        rng, rows, classes = np.random.default_rng(0), self.steps * self.batch_size, self.sizes[-1]
+        if self.model == "embedding":
+            x = rng.integers(0, self.sizes[0], (rows, *self.example), "int32")
+            lengths = rng.integers(1, x.shape[1] + 1, (rows, 1))
+            mask = (np.arange(x.shape[1]) < lengths).astype("float32")
+            return {"x": x, "mask": mask, "y": x[:, 0] % classes}
+        x = rng.random((rows, *(self.example or self.sizes[:1])), "float32")
         if self.model == "autoencoder":
             return {"x": x**4}
-        return {"x": x, "y": x[:, : self.sizes[-1]].argmax(1).astype("int32")}
+        return {"x": x, "y": x.reshape(rows, -1)[:, -classes:].argmax(1).astype("int32")}
+
+    @property
+    def dense_sizes(self) -> tuple[int, ...]:
+        """The widths of the dense layers with which every model ends, from their input on."""
+        if self.model == "cnn":
+            return (self.sizes[2] * (self.example[1] // 4) ** 2, *self.sizes[3:])
+        return self.sizes if self.model in ("mlp", "autoencoder") else self.sizes[-2:]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Each parameter's shape, by treeopt's name and in its layout."""
+        first, second = self.sizes[:2]
+        weights = {f"fc{i}:": pair for i, pair in enumerate(pairwise(self.dense_sizes))}
         shapes: dict[str, tuple[int, ...]] = {}
-        for layer, (inputs, outputs) in enumerate(pairwise(self.sizes)):
-            shapes |= {f"fc{layer}:weight": (inputs, outputs), f"fc{layer}:bias": (outputs,)}
+        if self.model == "cnn":
+            for i, (inputs, outputs) in enumerate(pairwise(self.sizes[:3])):
+                shapes |= {f"conv{i}:weight": (outputs, inputs, 3, 3), f"conv{i}:bias": (outputs,)}
+        elif self.model == "lstm":
+            weights["lstm:"], shapes["lstm:recurrent_weight"] = (
+                (first, 4 * second),
+                (second, 4 * second),
+            )
+        elif self.model == "embedding":
+            shapes["embed:weight"] = (first, second)
+        for i in range(BLOCKS * (self.model == "transformer")):
+            weights |= {f"attention{i}:{part}_": (first, first) for part in ATTENTION_PARTS}
+            weights |= {f"up{i}:": (first, second), f"down{i}:": (second, first)}
+            shapes |= {
+                f"norm{i}{half}:{key}": (first,) for half in "ab" for key in ("gamma", "beta")
+            }
+        for prefix, shape in weights.items():
+            shapes |= {f"{prefix}weight": shape, f"{prefix}bias": shape[1:]}
         return shapes
 
     def weights(self) -> Arrays:
         rng = np.random.default_rng(1)
 
-        def initial(shape: tuple[int, ...]) -> np.ndarray:
+        def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
             if len(shape) == 1:
-                return np.zeros(shape, "float32")
-            return rng.normal(0, np.sqrt(2 / sum(shape)), shape).astype("float32")
+                return np.full(shape, name.endswith("gamma"), "float32")
+            fans = sum(shape[:2]) * np.prod(shape[2:])
+            return rng.normal(0, np.sqrt(2 / fans), shape).astype("float32")
 
-        return {name: initial(shape) for name, shape in self.shapes().items()}
+        return {name: initial(name, shape) for name, shape in self.shapes().items()}
 
 
+BLOCKS, HEADS, ATTENTION_PARTS = 2, 4, ("query", "key", "value", "output")
 ESGD_DAMPING, ESGD_INTERVAL, ESGD_WARMUP = 0.01, 20, 10
 _CODER = (784, 1000, 500, 250, 30, 250, 500, 1000, 784)
 
@@ -57,4 +90,8 @@ WORKLOADS = (
     Workload("mlp-medium", "mlp", (784, 128, 10), 32, 1875),
     Workload("mlp-large", "mlp", (784, 512, 512, 10), 128, 400),
     Workload("autoencoder", "autoencoder", _CODER, 200, 100, "esgd"),
+    Workload("cnn", "cnn", (1, 32, 64, 128, 10), 64, 50, example=(1, 28, 28)),
+    Workload("lstm", "lstm", (28, 128, 10), 64, 100, example=(28, 28)),
+    Workload("embedding", "embedding", (50_000, 128, 10), 64, 200, "sgd", example=(64,)),
+    Workload("transformer", "transformer", (128, 512, 128, 10), 32, 20, example=(64, 128)),
 )

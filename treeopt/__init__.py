@@ -4,7 +4,7 @@ import sys
 
 from treeopt import datasets, inits, losses, nodes, optim, schedules
 from treeopt.analysis.curvature import Hessian, gauss_newton_product, hvp
-from treeopt.analysis.gradients import gradients
+from treeopt.analysis.gradients import apply_gradients, gradients
 from treeopt.analysis.vectors import flatten, unflatten
 from treeopt.core.deltas import UpdateDeltas
 from treeopt.core.history import History
@@ -19,6 +19,7 @@ from treeopt.nodes.supervised import supervised
 from treeopt.registry import register
 from treeopt.train.evaluation import evaluate, predict
 from treeopt.train.fit import fit
+from treeopt.train.pretraining import pretrain
 
 sys.modules["treeopt.tensor"] = tensor  # so that `import treeopt.tensor as at` works
 
@@ -35,6 +36,7 @@ __all__ = [
     "TreeoptError",
     "UpdateDeltas",
     "VariableWrapper",
+    "apply_gradients",
     "branch",
     "datasets",
     "evaluate",
@@ -51,6 +53,7 @@ __all__ = [
     "nodes",
     "optim",
     "predict",
+    "pretrain",
     "register",
     "schedules",
     "shared",

@@ -1,5 +1,7 @@
 """Cost functions: each maps a prediction and a target to a cost for every element."""
 
+import math
+
 from treeopt.engine import (
     Assert,
     Bounded,
@@ -11,6 +13,7 @@ from treeopt.engine import (
     squashing_of,
 )
 from treeopt.errors import TreeError
+from treeopt.fields import Magnitude, Spec
 from treeopt.registry import register
 
 
@@ -91,8 +94,7 @@ def softmax_cross_entropy(pred: Tensor, target: Tensor) -> Tensor:
     if labels is None:
         probabilities = _probabilities(logits, target)
         return (probabilities * at.switch(at.isinf(surprise) & (target <= 0), 0, surprise)).sum(-1)
-    is_label = at.eq(at.shape_padright(labels), at.arange(logits.shape[-1]))
-    return at.switch(is_label, surprise, 0).sum(-1)
+    return at.switch(is_class(logits, labels), surprise, 0).sum(-1)
 
 
 @register
@@ -118,5 +120,40 @@ def absolute_error(pred: Tensor, target: Tensor) -> Tensor:
     return abs(pred - _matched(pred, target))
 
 
-BUILT_IN = (softmax_cross_entropy, sigmoid_cross_entropy, squared_error, absolute_error)
+class Huber(Spec):
+    """Half the squared error up to a difference of `delta`, and linear beyond it."""
+
+    delta: Magnitude = 1.0
+
+    def __call__(self, pred: Tensor, target: Tensor) -> Tensor:
+        size = absolute_error(pred, target)
+        inside = (pred - _matched(pred, target)) ** 2 / 2
+        return at.switch(size <= self.delta, inside, self.delta * (size - self.delta / 2))
+
+
+huber = Huber()
+
+
+@register
+def hinge(pred: Tensor, target: Tensor) -> Tensor:
+    """How far a score falls short of a margin of 1.
+
+    Against class labels, the margin is over the best other class. Against a target for each
+    score, above 0 means yes, and both 0 and -1 mean no.
+    """
+    labels = class_labels(pred, aligned(pred, target))
+    if labels is None:
+        margin = at.switch(_matched(pred, target) > 0, pred, -pred)
+    else:
+        is_label = is_class(pred, labels)
+        margin = at.switch(is_label, pred, 0).sum(-1) - at.switch(is_label, -math.inf, pred).max(-1)
+    return at.switch(margin >= 1, 0, 1 - margin)
+
+
+def is_class(pred: Tensor, labels: Tensor) -> Tensor:
+    """The labels as one-hot booleans."""
+    return at.eq(at.shape_padright(labels), at.arange(pred.shape[-1]))
+
+
 ON_LOGITS = (softmax_cross_entropy, sigmoid_cross_entropy)
+BUILT_IN = (*ON_LOGITS, squared_error, absolute_error, hinge)

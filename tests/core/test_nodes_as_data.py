@@ -120,7 +120,10 @@ def cost(pred, target):
         (lambda: tn.SequentialNode("s", [tn.TanhNode]), "'s': a child must be a node"),
         (lambda: tn.DenseNode("fc", 10), "'fc' takes no children"),
         (lambda: tn.SGDNode("o", {"subtre": chain()}), "Did you mean 'subtree'"),
-        (lambda: tn.SGDNode("o", {"subtree": chain()}), "'o' needs a child 'cost'"),
+        (
+            lambda: tn.SophiaHNode("o", {"subtree": chain(tn.AddBiasNode("b"))}),
+            "'o'.*needs a child 'cost'",
+        ),
         (
             lambda: tn.SGDNode(
                 "o", {"subtree": chain(), "cost": tn.ReferenceNode("c", reference="x")}

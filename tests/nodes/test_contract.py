@@ -1,5 +1,7 @@
 """What every node must do. Optimizers are held to their own contract in tests/optim."""
 
+import re
+
 import numpy as np
 import pytest
 import treeopt.tensor as at
@@ -9,11 +11,8 @@ import treeopt.nodes as tn
 from tests.nodes.examples import EXAMPLES
 from tests.trees import central_difference, chain
 from treeopt.engine import shapes_agree
-from treeopt.nodes.costs import SenderNode
-from treeopt.nodes.penalties import PenaltyNode
 from treeopt.registry import registered
 
-BASES = {tn.ActivationNode, PenaltyNode, SenderNode}
 TREES = [chain(node, shape=shape) for shape, node in EXAMPLES]
 every_tree = pytest.mark.parametrize("tree", TREES, ids=lambda t: type(t.children[1]).__name__)
 
@@ -22,9 +21,12 @@ def test_every_layer_has_an_example():
     built_in = {
         cls
         for cls in registered(treeopt.NodeImpl)
-        if cls.__module__.startswith("treeopt.") and cls.role == "layer" and cls.__name__[0] != "_"
+        if cls.__module__.startswith("treeopt.") and cls.role == "layer"
     }
-    assert built_in - BASES == {type(node) for tree in TREES for node in tree.walk()}
+    is_base = re.compile("The base of").match
+    assert {cls for cls in built_in if not is_base(cls.__doc__)} == {
+        type(node) for tree in TREES for node in tree.walk()
+    }
 
 
 @every_tree
@@ -40,7 +42,7 @@ def derivatives(tree, backend):
     x, output = network["x"].get_vw(), network["chain"].get_vw()
     parameters = network["chain"].find_vws_in_subtree(["parameter"])
     wrt = [x, *parameters]
-    points = [0.5 * rng.normal(size=[n or 3 for n in vw.shape]) for vw in wrt]
+    points = [0.5 * rng.normal(size=[n or 5 for n in vw.shape]) for vw in wrt]
     directions = [rng.normal(size=point.shape) for point in points]
     variables = [vw.variable for vw in wrt]
 
@@ -48,7 +50,7 @@ def derivatives(tree, backend):
     gradients = treeopt.grad(cost, variables, disconnected_inputs="ignore")
     slope = sum((g * d).sum() for g, d in zip(gradients, directions, strict=True))
     flat = at.concatenate([gradient.ravel() for gradient in gradients])
-    products = treeopt.Rop([output.variable, flat], variables, directions)
+    products = treeopt.Rop([output.variable, flat], variables, directions, "ignore")
     function = network.function(["x"], [output, cost, flat, slope, *products], deterministic=False)
 
     def at_offset(h):
@@ -65,8 +67,10 @@ def test_shape_derivatives_and_reference_backend(tree):
     at_offset, declared = derivatives(tree, "jax")
     output, _, _, slope, tangent, hessian_product = results = at_offset(0)
     assert shapes_agree(declared, output.shape)
-    for derivative, of in [(tangent, 0), (slope, 1), (hessian_product, 2)]:
-        expected = central_difference(lambda h, of=of: at_offset(h)[of], 1e-6)
+    # Contrastive divergence holds its samples fixed on purpose; tests/nodes/test_rbm.py covers it.
+    is_surrogate = any(isinstance(node, tn.ContrastiveDivergenceNode) for node in tree.walk())
+    for derivative, of in [] if is_surrogate else [(tangent, 0), (slope, 1), (hessian_product, 2)]:
+        expected = central_difference(lambda h, of=of: at_offset(h)[of])
         np.testing.assert_allclose(derivative, expected, atol=1e-6 * max(1, abs(expected).max()))
     for ours, reference in zip(results, derivatives(tree, "python")[0](0), strict=True):
         np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-10)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,14 @@ import torch.nn.functional as F
 import treeopt
 import treeopt.nodes as tn
 from tests.trees import assert_same, classifier, labelled, layers
-from treeopt.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
+from treeopt.losses import (
+    Huber,
+    absolute_error,
+    hinge,
+    sigmoid_cross_entropy,
+    softmax_cross_entropy,
+    squared_error,
+)
 
 RNG = np.random.default_rng(0)
 LOGITS = RNG.normal(size=(6, 3)) * [[1], [1], [1], [1], [200], [-200]]
@@ -40,6 +49,33 @@ def cost_of(loss, pred, target, **options):
         (softmax_cross_entropy, SOFT, {}, F.cross_entropy),
         (sigmoid_cross_entropy, SOFT, {}, F.binary_cross_entropy_with_logits),
         (squared_error, SOFT, {}, F.mse_loss),
+        (absolute_error, SOFT, {}, F.l1_loss),
+        (Huber(0.5), SOFT, {}, partial(F.huber_loss, delta=0.5)),
+        (hinge, SOFT.round(), {}, lambda z, y: (1 - (2 * y - 1) * z).relu().mean()),
+        (
+            hinge,
+            LABELS,
+            {},
+            lambda z, y: (1 + (z - 1e9 * F.one_hot(y, 3)).amax(1) - z[range(6), y]).relu().mean(),
+        ),
+        (
+            softmax_cross_entropy,
+            LABELS,
+            {"label_smoothing": 0.2},
+            partial(F.cross_entropy, label_smoothing=0.2),
+        ),
+        (
+            softmax_cross_entropy,
+            LABELS,
+            {"class_weights": [1, 5, 2]},
+            partial(F.cross_entropy, weight=torch.tensor([1, 5, 2]).double()),
+        ),
+        (
+            sigmoid_cross_entropy,
+            SOFT,
+            {"label_smoothing": 0.2},
+            lambda z, y: F.binary_cross_entropy_with_logits(z, 0.8 * y + 0.1),
+        ),
         (squared_error, SOFT, {"reduction": "sum_per_example"}, lambda z, y: 3 * F.mse_loss(z, y)),
     ],
 )
@@ -127,3 +163,19 @@ def test_computed_labels_are_checked_in_the_graph():
     with pytest.raises(treeopt.GraphError, match="'cost'.*from 0 to 2"):
         treeopt.fit(network, labelled(), progress=False)
     assert network.get_values()["network:step"] == 0
+
+
+@pytest.mark.parametrize(("reduction", "factor"), [("mean", 1), ("sum_per_example", 3)])
+def test_a_weight_of_two_counts_an_example_twice(reduction, factor):
+    children = {role: tn.InputNode(role, shape=(None, 3)) for role in ("pred", "target")}
+    children["weight"] = tn.InputNode("w", shape=(None,))
+    network = tn.TotalCostNode(
+        "cost", children, cost_function=squared_error, reduction=reduction
+    ).network()
+    data = {"pred": SOFT, "target": SOFT[::-1], "w": np.array([0, 0, 2, 1, 3, 1])}
+    expected = factor * np.mean(np.repeat((SOFT - SOFT[::-1]) ** 2, data["w"], axis=0))
+    assert treeopt.evaluate(network, data, batch_size=2)["cost"] == pytest.approx(
+        expected, rel=1e-6
+    )
+    with pytest.raises(treeopt.DataError, match="'w'.*at least 0.*row 2"):
+        treeopt.evaluate(network, data | {"w": -data["w"]})

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from treeopt import engine
+from treeopt.core import buckets
 from treeopt.core.graph import Graph
-from treeopt.core.inputs import Input, common_rows
+from treeopt.core.inputs import Input, check_together, common_rows
 from treeopt.engine import Tensor
 from treeopt.errors import DataError, TreeError
 
@@ -23,8 +24,13 @@ class NetworkFunction:
         inputs: Sequence[Input] | None,
         outputs: Sequence[Tensor],
         updates: Mapping[Tensor, Tensor],
+        respects_masks: bool = False,
+        checks: engine.InputChecks | None = None,
     ) -> None:
-        """With `inputs=None`, it takes those of the network that it needs, in tree order."""
+        """With `inputs=None`, it takes those of the network that it needs, in tree order.
+
+        If the results respect masks, more padding changes nothing, so lengths are rounded up.
+        """
         results = [*outputs, *updates.values()]
         needed = {leaf for leaf in engine.leaves(results) if not engine.is_shared(leaf)}
         if inputs is None:
@@ -32,8 +38,16 @@ class NetworkFunction:
         if missing := needed.difference(i.variable for i in inputs):
             names = sorted(str(variable) for variable in missing)
             raise TreeError(f"these outputs and updates also need the inputs {names}")
-        results, bounds = engine.hoist_bounds(results)
-        self.inputs = [replace(i, bounds=tuple(bounds.get(i.variable, ()))) for i in inputs]
+        checks = checks or engine.InputChecks()
+        results = checks.hoisted(results)
+        self.inputs = [
+            replace(
+                i,
+                bounds=tuple(checks.bounds[i.variable]),
+                maskings=tuple(checks.maskings[i.variable]),
+            )
+            for i in inputs
+        ]
         self.compiled = engine.function(
             [i.variable for i in inputs],
             results[: len(outputs)],
@@ -44,11 +58,27 @@ class NetworkFunction:
         """The `aesara.function` itself."""
         self.compiled.trust_input = True
         self.loop = engine.BatchLoop(self.compiled, [i.batched for i in inputs])
+        may_pad = respects_masks and graph.respects_masks and backend == "jax"
+        self._pads = may_pad and buckets.can_pad(self.inputs)
+        self._trims = any(None in output.type.shape[1:] for output in outputs)
+        self._unpadded_shapes: dict[Any, list[tuple[int, ...]]] = {}
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         if len(arrays) != len(self.inputs):
             names = [i.name for i in self.inputs]
             raise DataError(f"this function takes {len(names)} arrays, {names}, not {len(arrays)}")
-        checked = [i.convert(array) for i, array in zip(self.inputs, arrays, strict=True)]
-        common_rows(self.inputs, checked)
-        return list(self.compiled(*checked))
+        shaped = [i.shaped(array, i.shape) for i, array in zip(self.inputs, arrays, strict=True)]
+        common_rows(self.inputs, shaped)
+        return self.on_checked(check_together(self.inputs, shaped))
+
+    def on_checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not self._pads:
+            return list(self.compiled(*arrays))
+        if not self._trims:
+            return list(self.compiled(*buckets.padded(self.inputs, arrays)))
+        key = tuple(array.shape for array in arrays)
+        if key not in self._unpadded_shapes:
+            self._unpadded_shapes[key] = self.compiled.vm.output_shapes(list(arrays))
+        outputs = self.compiled(*buckets.padded(self.inputs, arrays))
+        shapes = self._unpadded_shapes[key]
+        return [y[(*map(slice, shape), ...)] for y, shape in zip(outputs, shapes, strict=True)]

@@ -33,6 +33,8 @@ class Graph:
         """The running mean of each parameter that has one."""
         self.mode = engine.ModeSwitch()
         self.has_modes = False
+        self.respects_masks = True
+        """False once a node that may not know of masks has mixed the steps of masked data."""
         self.shape_of = engine.ShapeProbe()
 
         self.own_state: list[VariableWrapper] = []

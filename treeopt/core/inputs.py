@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from treeopt.engine import Bounded, Shape, Tensor, shapes_agree
+from treeopt.engine import Bounded, Masking, Shape, Tensor, shapes_agree
 from treeopt.errors import DataError
 
 _CHECKED_AT_ONCE = 1 << 18  # elements; keeps the temporaries in the cache
@@ -21,6 +22,7 @@ class Input:
     batched: bool = True
     columns: tuple[Any, ...] | None = None
     bounds: tuple[Bounded, ...] = ()
+    maskings: tuple[Masking, ...] = ()
     hint: str = ""
     """Advice for data of the wrong shape."""
 
@@ -83,6 +85,23 @@ class Input:
         except (ValueError, TypeError) as error:
             raise self.error(f"is not one array of numbers: {error}") from None
 
+    def aligned_mask(
+        self, array: np.ndarray, name: str, mask: np.ndarray, axes: tuple[int, ...]
+    ) -> np.ndarray:
+        shape = [length if axis in axes else 1 for axis, length in enumerate(array.shape)]
+        if [n for n in shape if n != 1] != [n for n in mask.shape if n != 1]:
+            raise self.error(f"has shape {array.shape}, but its mask {name!r} has {mask.shape}")
+        return mask.reshape(shape) != 0
+
+    def without_bad_padding(self, array: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """The array with 0 for each value that would be refused, but is only padding."""
+        with np.errstate(all="ignore"):
+            converted = array.astype(self.variable.dtype, copy=False)
+            bad = ~np.isfinite(converted) if converted.dtype.kind == "f" else converted != array
+            for bound in self.bounds:
+                bad |= bound.violations(converted)
+        return np.where(bad & ~valid, 0, array) if bad.any() else array
+
     def checked(self, array: np.ndarray, first_row: int = 0) -> np.ndarray:
         """A shaped array in this input's dtype, once every value has been checked."""
         converted = array
@@ -130,3 +149,17 @@ def common_rows(inputs: Sequence[Input], arrays: Sequence[np.ndarray]) -> int | 
         counts = ", ".join(f"{name!r} has {count}" for name, count in rows.items())
         raise DataError(f"the inputs differ in their number of rows: {counts}")
     return next(iter(rows.values()), None)
+
+
+def check_together(
+    inputs: Sequence[Input], arrays: Sequence[np.ndarray], first_row: int = 0
+) -> list[np.ndarray]:
+    """Check shaped arrays, excusing whatever lies where their masks are 0."""
+    checked = []
+    for wanted, array in zip(inputs, arrays, strict=True):
+        if wanted.maskings:
+            masks = {i.variable: (i.name, a) for i, a in zip(inputs, arrays, strict=True)}
+            valid = [wanted.aligned_mask(array, *masks[m.mask], m.axes) for m in wanted.maskings]
+            array = wanted.without_bad_padding(array, reduce(np.logical_or, valid))
+        checked.append(wanted.checked(array, first_row))
+    return checked

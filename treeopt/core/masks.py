@@ -1,9 +1,11 @@
 """Attaching masks to data. From there a mask travels with the tensor, in its wrapper."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from treeopt.core.variables import VariableWrapper
 from treeopt.engine import Declare, Shape, Tensor, at, is_float
+from treeopt.errors import TreeError
 
 # For a mask of so many axes, the axes of the data that they stand for.
 _AXES = {1: (0,), 2: (0, 1), 3: (0, 2, 3)}
@@ -45,3 +47,28 @@ def carried(source: VariableWrapper, shape: Shape) -> Tensor | None:
     if any(source.shape[axis] != shape[axis] for axis in axes):
         return None
     return source.mask.dimshuffle([axis if axis <= last else "x" for axis in range(len(shape))])
+
+
+def fitted(mask: Tensor | None, ndim: int) -> Tensor | None:
+    """The mask for a tensor that has gained or lost trailing axes."""
+    if mask is None or mask.ndim == ndim:
+        return mask
+    if any(length != 1 for length in mask.type.shape[ndim:]):
+        raise TreeError(
+            "masked data was reduced over an axis that its mask covers, so padding would count. "
+            "Keep that axis, or pool it with a GlobalPoolNode."
+        )
+    return mask.dimshuffle([axis if axis < mask.ndim else "x" for axis in range(ndim)])
+
+
+def per_example(mask: Tensor | None, ndim: int) -> Tensor | None:
+    """The mask if it marks whole examples, which outlasts any change of their shape."""
+    is_whole = mask is not None and all(mask.type.broadcastable[1:])
+    return fitted(mask, ndim) if is_whole else None
+
+
+def valid_count(x: Tensor, mask: Tensor | None, axes: Sequence[int]) -> Tensor:
+    """The number of valid entries along those axes, which are kept with length 1."""
+    covered = [axis for axis in axes if mask is not None and mask.type.shape[axis] != 1]
+    count = at.constant(1) if mask is None else at.cast(mask, "int32").sum(covered, keepdims=True)
+    return at.mul(count, *(x.shape[axis] for axis in axes if axis not in covered), 1)

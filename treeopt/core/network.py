@@ -1,5 +1,6 @@
 """A built tree: its state, its hyperparameters in force, and its compiled functions."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +13,7 @@ from treeopt.core.graph import NETWORK, Graph
 from treeopt.core.history import History, Position
 from treeopt.core.inputs import Input
 from treeopt.core.node import NodeImpl
+from treeopt.core.surgery import carry_over
 from treeopt.core.tree import Tree
 from treeopt.core.tuning import Explanation
 from treeopt.core.updates import Update, optimizer_names
@@ -41,7 +43,17 @@ class Network:
         self.history = History()
         self._cache: dict[Hashable, Any] = {}
         # Building the full step now creates the optimizers' state and finds their mistakes.
-        step = self.update(True, deterministic=False)
+        costless = [
+            n.name for n in self.graph.tree if n.needs_cost and not self.graph.tree.cost_of(n)
+        ]
+        step = self.update(sorted(optimizer_names(self.graph, True).difference(costless)), False)
+        if costless:  # they can still apply gradients from outside
+            Update(
+                self.graph,
+                costless,
+                False,
+                given={vw: vw.variable.type() for vw in self.graph.parameters()},
+            )
         self.graph.lookup.refuse_unused(step.served())
         self._variables = _by_name([*self.graph.shared_variables(), *self.graph.own_state])
 
@@ -107,6 +119,30 @@ class Network:
         """Change numeric training hyperparameters at a node, keeping all state and functions."""
         self.graph.tuning.update(name, values)
 
+    def with_hyperparameters(self, name: str, /, **values: Any) -> "Network":
+        """An independent network with these settings at that node, and all values that survive."""
+        node = self.graph.tree[name]
+        changed = node.restore(
+            name, node.arranged(node.children), {**node.hyperparameters, **values}
+        )
+        return self._rebuilt(name, changed, values)
+
+    def replace(self, name: str, node: NodeImpl) -> "Network":
+        """An independent network with `node` in place of that subtree, and all values that survive.
+
+        A value survives if its node's name and class, and its own shape, are the same.
+        """
+        if not isinstance(node, NodeImpl):
+            raise TreeError(f"replace takes a node to put in place of {name!r}, not {node!r}")
+        return self._rebuilt(name, node, ())
+
+    def _rebuilt(self, name: str, node: NodeImpl, new_keys: Iterable[str]) -> "Network":
+        network = Network(self.graph.tree.replaced(name, node), self.seed, self.dtype, self.backend)
+        carry_over(self.graph, network.graph)
+        network.graph.tuning.inherit(self.graph.tuning, name, new_keys)
+        network.history = copy.deepcopy(self.history)
+        return network
+
     def explain(self, name: str, key: str) -> Explanation:
         """The value of `key` in force at a node, where it comes from and what it shadows."""
         return self.graph.tuning.explain(name, key)
@@ -119,6 +155,7 @@ class Network:
         deterministic: bool | None = None,
         updates: Any = None,
         givens: Any = None,
+        respects_masks: bool | None = None,
     ) -> NetworkFunction:
         """Compile one `aesara.function` that takes arrays in order and returns a list.
 
@@ -129,6 +166,8 @@ class Network:
             deterministic: Whether noise is off. By default it is, except in a training step.
             updates: More updates: an `UpdateDeltas`, or new values by shared variable.
             givens: Arrays or expressions to use in place of entries.
+            respects_masks: Whether more padding leaves the results as they are, so that masked
+                sequences may be padded to a few lengths. By default, only if all are named.
         """
         deterministic = not include_updates if deterministic is None else bool(deterministic)
         variables = [self.resolve(entry) for entry in _entries(inputs)]
@@ -157,7 +196,11 @@ class Network:
         if not step and key in engine.leaves(results):
             new_values[key] = engine.next_key(key)
         listed = None if inputs is None else arguments
-        return NetworkFunction(self.graph, self.backend, listed, results[:count], new_values)
+        if respects_masks is None:
+            respects_masks = not updates and not any(map(engine.is_tensor, _entries(outputs)))
+        return NetworkFunction(
+            self.graph, self.backend, listed, results[:count], new_values, respects_masks
+        )
 
     def resolve(self, entry: Entry) -> Tensor:
         """The Aesara variable that an entry stands for."""

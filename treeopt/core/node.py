@@ -69,6 +69,7 @@ class NodeImpl(Immutable):
     takes: ClassVar[Literal["nothing", "one", "list"] | tuple[str, ...]] = "nothing"
     """The children that it takes; a tuple lists the roles in a dict, with `?` if optional."""
     role: ClassVar[Literal["layer", "optimizer", "modifier"]] = "layer"
+    needs_cost: ClassVar[bool] = False
     gradient_stage: ClassVar[int | None] = None
     """Set if the node writes `mutate_gradients`; lower stages act first."""
     updates_last: ClassVar[bool] = False
@@ -197,6 +198,11 @@ class NodeImpl(Immutable):
         from treeopt.core.serialization import to_json
 
         return to_json(self)
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the user's code computes its output, so that nothing about it can be assumed."""
+        return not type(self).__module__.startswith("treeopt.")
 
     def child(self, role: str) -> "NodeImpl | None":
         return self.children[self.roles.index(role)] if role in self.roles else None

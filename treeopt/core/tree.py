@@ -3,7 +3,7 @@
 import graphlib
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
 from treeopt.core.node import INCOMING, NodeImpl
 from treeopt.errors import TreeError, suggest
@@ -48,10 +48,24 @@ class Tree:
         """The nearest optimizer at or above a node."""
         return next((node for node in self.lineage(name) if node.role == "optimizer"), None)
 
+    def replaced(self, name: str, node: NodeImpl) -> NodeImpl:
+        """The root of a tree that has `node` in place of the subtree of that name."""
+        for old, parent in pairwise(self.lineage(name)):
+            children = [node if child is old else child for child in parent.children]
+            node = parent.restore(parent.name, parent.arranged(children), parent.hyperparameters)
+        return node
+
     def cost_of(self, node: NodeImpl) -> NodeImpl | None:
         """The cost of the nearest optimizer at or above a node that has one."""
         optimizers = (n for n in self.lineage(node.name) if n.role == "optimizer")
         return next(filter(None, (n.child("cost") for n in optimizers)), None)
+
+    def sets(self, node: NodeImpl, key: str) -> bool:
+        """Whether the node sets or inherits something other than None for `key`."""
+        values = (
+            n.hyperparameters[key] for n in self.lineage(node.name) if key in n.hyperparameters
+        )
+        return next(values, None) is not None
 
     def named_by(self, node: NodeImpl, key: str) -> str:
         """The node that `node` names under `key`, which it may inherit."""
@@ -120,7 +134,7 @@ class Tree:
             self._upstreams[name] = found
         return self._upstreams[name]
 
-    def _applier_of(self, name: str) -> NodeImpl | None:
+    def applier_of(self, name: str) -> NodeImpl | None:
         """The nearest ancestor that runs its children itself."""
         return next((n for n in islice(self.lineage(name), 1, None) if n.applies_children), None)
 
@@ -144,6 +158,6 @@ class Tree:
 
     def computed_within(self, root: NodeImpl) -> list[str]:
         """The nodes that running `root` computes, each after those that it needs."""
-        applier = self._applier_of(root.name)
-        names = (node.name for node in root.walk() if self._applier_of(node.name) is applier)
+        applier = self.applier_of(root.name)
+        names = (node.name for node in root.walk() if self.applier_of(node.name) is applier)
         return sorted(names, key=self._order.__getitem__)

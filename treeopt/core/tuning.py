@@ -7,7 +7,7 @@ vector would make every layer's kernels differ, and XLA could not compile them o
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +18,7 @@ from treeopt import engine
 from treeopt.core.lookup import SCALE, Lookup, Query, Setting
 from treeopt.engine import Tensor, at
 from treeopt.errors import DataError, HyperparameterError, suggest
-from treeopt.fields import NON_NEGATIVE, freeze, is_number
+from treeopt.fields import NON_NEGATIVE, comparable, freeze, is_number
 from treeopt.schedules import Schedule
 
 
@@ -225,6 +225,26 @@ class Tuning:
             }
             raise HyperparameterError(f"{node}: nothing sets or uses {key!r}.{suggest(key, known)}")
         return replace(plain, kind=nearest.kind) if nearest else plain
+
+    def inherit(self, old: "Tuning", name: str, new_keys: Iterable[str]) -> None:
+        """Take over an earlier network's changes, except where the rebuild set a value anew."""
+        renewed = {(name, key) for key in new_keys}
+        for node in self._lookup.tree:
+            before = old._lookup.tree.nodes.get(node.name)
+            for key, value in node.hyperparameters.items():
+                if before is None or comparable(before.hyperparameters.get(key)) != comparable(
+                    value
+                ):
+                    renewed.add((node.name, key))
+        with self._changing():
+            for owner, values in old._lookup.changes.items():
+                for key in values if owner in self._lookup.tree.nodes else ():
+                    if (owner, key) not in renewed:
+                        self._set(owner, key, values[key])
+            for query in self._readings:
+                is_renewed = self._lookup.resolve(query)[:2] in renewed
+                if query.parameter in old.rate_factors and not is_renewed:
+                    self.rate_factors[query.parameter] = old.rate_factors[query.parameter]
 
     def dump(self) -> np.ndarray:
         """All changes since the build, as the bytes of a JSON object."""

@@ -88,7 +88,7 @@ class Update:
         cost = self._cost_of(optimizer)
         if cost not in self._passes:
             active = (node for node in self.graph.tree if node.name in self.optimizers)
-            sharing = [n for n in active if self.graph.tree.cost_of(n) and self._cost_of(n) is cost]
+            sharing = [n for n in active if n.needs_cost and self._cost_of(n) is cost]
             parameters = [vw for node in sharing for vw in self.moved_by(node.name)]
             backward = self._passes[cost] = self._differentiate(cost, parameters)
             modifiers = (node for node in self.graph.tree if node.gradient_stage is not None)
@@ -98,6 +98,9 @@ class Update:
         return self._passes[cost]
 
     def _differentiate(self, cost: Tensor, parameters: list[VariableWrapper]) -> Backward:
+        given = {} if self.given is None else {vw: self.given[vw] for vw in parameters}
+        if cost is None:
+            return Backward(None, at.constant(1), {}, given)
         variables = [vw.variable for vw in parameters]
         if variables and self.is_complete and set(variables).isdisjoint(engine.leaves([cost])):
             raise TreeError("its cost depends on none of its parameters")
@@ -105,13 +108,13 @@ class Update:
         gradients = engine.grad(cost, variables, disconnected_inputs="ignore")
         original = dict(zip(variables, gradients, strict=True))
         if self.given is not None:
-            return Backward(
-                cost, at.constant(1), original, {vw: self.given[vw] for vw in parameters}
-            )
+            return Backward(cost, at.constant(1), original, given)
         return Backward(cost, weight, original, dict(zip(parameters, gradients, strict=True)))
 
     def _cost_of(self, optimizer: NodeImpl) -> Tensor:
         node = self.graph.tree.cost_of(optimizer)
+        if node is None and self.given is not None:
+            return None
         if node is None:
             raise TreeError(f"{optimizer} needs a child 'cost', or an optimizer around it with one")
         cost = self.graph.outputs[node.name]["default"]

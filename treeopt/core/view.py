@@ -232,8 +232,11 @@ class NodeView:
         variable = at.as_tensor(variable)
         if dtype or engine.is_float(variable):
             variable = at.cast(variable, dtype or self.dtype)
-        if shape is None or not type(self.node).__module__.startswith("treeopt."):
+        if shape is None or self.node.is_foreign:
             shape = self.verified_shape(variable, shape)
+        masked = [source.variable for source in self.sources if source.mask is not None]
+        if masked and self.node.is_foreign and not engine.is_local(variable, masked):
+            self.graph.respects_masks = False
         variable = engine.Declare(shape)(variable)
         return self._keep(
             name, variable, tags, self._fitting_mask(shape) if mask is _INHERIT else mask

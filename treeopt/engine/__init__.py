@@ -4,13 +4,16 @@ from treeopt.engine import startup  # isort: skip (nothing else can import Aesar
 
 import aesara.tensor as at
 from aesara import shared
+from aesara.gradient import disconnected_grad
 from aesara.raise_op import Assert
 from aesara.tensor.special import log_softmax, softmax
 
 from treeopt.engine import gradient_repairs, lowering
 from treeopt.engine.branch import branch, select
+from treeopt.engine.convolution import Convolve, ConvolveBack
 from treeopt.engine.derivatives import Rop, backpropagate, grad, hessian_product
 from treeopt.engine.functions import BACKENDS, Backend, function
+from treeopt.engine.gathering import Reorder, TakeRows
 from treeopt.engine.graph import (
     Shape,
     Substitution,
@@ -19,26 +22,30 @@ from treeopt.engine.graph import (
     deep_recursion,
     is_elementwise,
     is_float,
+    is_local,
     is_shared,
     is_tensor,
     label_origin,
     leaves,
 )
+from treeopt.engine.input_checks import InputChecks, Masking
 from treeopt.engine.loop import BatchLoop
 from treeopt.engine.markers import (
     Bounded,
     Declare,
-    hoist_bounds,
     shapes_agree,
     source_of,
     undeclared,
 )
 from treeopt.engine.modes import ModeSwitch
-from treeopt.engine.promotion import default_float
-from treeopt.engine.random import Random, derive_key, next_key
+from treeopt.engine.pooling import MaxPool, Spread, SumPool
+from treeopt.engine.promotion import default_dtype, default_float
+from treeopt.engine.random import Random, derive_key, key_at, next_key
+from treeopt.engine.scan import scan
 from treeopt.engine.shapes import ShapeProbe
 from treeopt.engine.squashing import is_read_as_logits, squashing_of
 from treeopt.engine.state import create_shared, read, shape_of
+from treeopt.engine.windows import Window
 
 __all__ = [
     "BACKENDS",
@@ -46,38 +53,52 @@ __all__ = [
     "Backend",
     "BatchLoop",
     "Bounded",
+    "Convolve",
+    "ConvolveBack",
     "Declare",
+    "InputChecks",
+    "Masking",
+    "MaxPool",
     "ModeSwitch",
     "Random",
+    "Reorder",
     "Rop",
     "Shape",
     "ShapeProbe",
+    "Spread",
     "Substitution",
+    "SumPool",
+    "TakeRows",
     "Tensor",
+    "Window",
     "applications",
     "at",
     "backpropagate",
     "branch",
     "create_shared",
     "deep_recursion",
+    "default_dtype",
     "default_float",
     "derive_key",
+    "disconnected_grad",
     "function",
     "grad",
     "gradient_repairs",
     "hessian_product",
-    "hoist_bounds",
     "is_elementwise",
     "is_float",
+    "is_local",
     "is_read_as_logits",
     "is_shared",
     "is_tensor",
+    "key_at",
     "label_origin",
     "leaves",
     "log_softmax",
     "lowering",
     "next_key",
     "read",
+    "scan",
     "select",
     "shape_of",
     "shapes_agree",

@@ -12,7 +12,7 @@ from aesara.graph.basic import Apply, ancestors
 from aesara.graph.op import Op
 
 from treeopt.engine.derivatives import backpropagate
-from treeopt.engine.graph import Tensor, is_float
+from treeopt.engine.graph import Tensor, carries_gradient, is_float
 from treeopt.engine.subgraph import Subgraph, boundary
 from treeopt.engine.tracing import NestedFaults, cast, lower
 
@@ -37,7 +37,7 @@ class Branch(Op):
             cell[0] = np.asarray(result, variable.dtype)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[_carries_gradient(x) and is_float(y) for y in node.outputs] for x in node.inputs]
+        return [[carries_gradient(x) and is_float(y) for y in node.outputs] for x in node.inputs]
 
     def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
         index, *operands = inputs
@@ -47,15 +47,11 @@ class Branch(Op):
         cases = []
         for case in self.cases:
             results = case.symbolic(copies)
-            wrt = list(filter(_carries_gradient, copies))
+            wrt = list(filter(carries_gradient, copies))
             terms = backpropagate([results[i] for i in live], wrt, errors)
             cases.append(Subgraph([*copies, *errors], terms))
         terms = Branch(cases)(index, *operands, *(gradients[i] for i in live), return_list=True)
-        return [terms.pop(0) if _carries_gradient(x) else disconnected_type() for x in inputs]
-
-
-def _carries_gradient(variable: Tensor) -> bool:
-    return isinstance(variable.type, at.TensorType) and is_float(variable)
+        return [terms.pop(0) if carries_gradient(x) else disconnected_type() for x in inputs]
 
 
 @lower.register

@@ -11,6 +11,7 @@ from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 from aesara.tensor.elemwise import Elemwise
 from aesara.tensor.math import MatMul, Max, MaxAndArgmax, Min, Prod
+from aesara.tensor.type import discrete_dtypes
 
 from treeopt.engine.graph import Tensor, is_float
 from treeopt.engine.tracing import lower
@@ -46,10 +47,14 @@ _stock_elemwise = Elemwise.L_op
 
 def _elemwise(self: Elemwise, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
     """Aesara sums only over axes declared to have length 1; any unknown one may have it too."""
+    if outputs[0].dtype in discrete_dtypes:  # some of its rules for whole numbers raise
+        terms = [at.zeros_like(x, x.dtype if is_float(x) else "floatX") for x in inputs]
+        connected = self.connection_pattern(outputs[0].owner)
+        return [t if any(c) else disconnected_type() for t, c in zip(terms, connected, strict=True)]
     terms = _stock_elemwise(self, inputs, outputs, gradients)
-    if not is_float(outputs[0]):
-        return terms
     for position, (operand, term) in enumerate(zip(inputs, terms, strict=True)):
+        if isinstance(term.type, at.TensorType) and term.dtype in discrete_dtypes:
+            terms[position] = term = at.cast(term, outputs[0].dtype)
         others = [x.type.shape for x in inputs if x is not operand]
         unknown = [axis for axis, length in enumerate(operand.type.shape) if length is None]
         stretchable = any(shape[axis] != 1 for shape in others for axis in unknown)
@@ -58,12 +63,7 @@ def _elemwise(self: Elemwise, inputs: Any, outputs: Any, gradients: Any) -> list
     return terms
 
 
-_stock_extremum = {kind: kind.L_op for kind in (scalar.ScalarMaximum, scalar.ScalarMinimum)}
-
-
 def _extremum_of_two(self: Any, inputs: Any, outputs: Any, gradients: Any) -> Any:
-    if not is_float(outputs[0]):
-        return _stock_extremum[type(self)](self, inputs, outputs, gradients)
     [gradient] = gradients
     share = scalar.switch(scalar.eq(*inputs), gradient / 2, gradient)
     return [scalar.switch(scalar.eq(outputs[0], x), share, 0) for x in inputs]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from aesara.compile.sharedvalue import SharedVariable
 from aesara.graph.basic import Apply, Constant, Variable, ancestors
 from aesara.tensor.elemwise import Elemwise
+from aesara.tensor.type import TensorType
 
 Tensor: TypeAlias = Any
 """A symbolic Aesara tensor."""
@@ -46,6 +47,10 @@ def is_float(variable: Tensor) -> bool:
     return variable.dtype.startswith("float")
 
 
+def carries_gradient(variable: Tensor) -> bool:
+    return isinstance(variable.type, TensorType) and is_float(variable)
+
+
 def made_by(variable: Tensor, kind: Any) -> bool:
     """Whether an Op of class `kind`, or its elementwise form, computes `variable`."""
     op = variable.owner and variable.owner.op
@@ -73,6 +78,17 @@ def leaves(outputs: Iterable[Tensor]) -> list[Tensor]:
     """The inputs and shared variables that `outputs` depend on."""
     found = ancestors(list(outputs))
     return [v for v in found if v.owner is None and not isinstance(v, Constant)]
+
+
+def is_local(output: Tensor, sources: Iterable[Tensor]) -> bool:
+    """Whether each element of `output` depends only on the same element of each source."""
+    reached = set(sources)
+    for node in applications([output], set(reached)):
+        if not reached.isdisjoint(node.inputs):
+            if not isinstance(node.op, Elemwise):
+                return False
+            reached.update(node.outputs)
+    return True
 
 
 def label_origin(outputs: Iterable[Tensor], origin: str) -> None:

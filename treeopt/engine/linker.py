@@ -63,6 +63,11 @@ class Program:
         state = [cell.resident() for cell in self._state_cells]
         return state, [cell.resident() for cell in self._constant_cells]
 
+    def output_shapes(self, arguments: list[Any]) -> list[tuple[int, ...]]:
+        """The shapes that the outputs would have for these arguments. Nothing is compiled."""
+        with jax.enable_x64(True):
+            return [y.shape for y in jax.eval_shape(self.step, *self.operands(), arguments).outputs]
+
     def execute(self, compiled: Callable[..., Result], *arguments: Any) -> list[np.ndarray]:
         """Call a compiled form of `step`, store the new state and return the outputs."""
         state, constants = self.operands()

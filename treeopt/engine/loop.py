@@ -53,9 +53,6 @@ class BatchLoop:
         for executable in self._executables.values():
             executable.result()
 
-    def run_once(self, batch: Sequence[np.ndarray]) -> np.ndarray:
-        return np.asarray(self._function(*batch)[0])
-
     def run(
         self, data: Sequence[Any], order: Any, batch_size: int, start: int, steps: int
     ) -> np.ndarray:
@@ -63,7 +60,7 @@ class BatchLoop:
         if not self._on_device:
             starts = range(start, start + steps * batch_size, batch_size)
             batches = (self._batch(data, order[i : i + batch_size]) for i in starts)
-            return np.sum([self.run_once(batch) for batch in batches], axis=0)
+            return np.sum([self._function(*batch)[0] for batch in batches], axis=0)
         self.prepare(data, order, batch_size)
         executable = self._executables[_signature(data, order, batch_size)].result()
         span = np.array([start, start + steps * batch_size], "int64")

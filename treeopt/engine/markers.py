@@ -7,11 +7,11 @@ import aesara.scalar as scalar
 import aesara.tensor as at
 import jax.numpy as jnp
 import numpy as np
-from aesara.graph.basic import Apply, Constant
+from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 from aesara.tensor.elemwise import DimShuffle
 
-from treeopt.engine.graph import Shape, Substitution, Tensor, is_float, is_shared, made_by
+from treeopt.engine.graph import Shape, Tensor, is_float, made_by
 from treeopt.engine.tracing import lower, require
 from treeopt.errors import GraphError
 
@@ -54,11 +54,11 @@ class Declare(_Marker):
 
 
 class Bounded(_Marker):
-    """Fails when a value lies outside [0, highest] or, if `whole`, has a fraction."""
+    """Fails when a value is below 0 or above any `highest` or, if `whole`, has a fraction."""
 
     __props__ = ("highest", "whole", "meaning")
 
-    def __init__(self, highest: int, whole: bool, meaning: str) -> None:
+    def __init__(self, highest: int | None, whole: bool, meaning: str) -> None:
         self.highest, self.whole, self.meaning = highest, whole, meaning
 
     def make_node(self, x: Tensor) -> Apply:
@@ -67,11 +67,12 @@ class Bounded(_Marker):
     @property
     def requirement(self) -> str:
         kind = "whole numbers" if self.whole else "numbers"
-        return f"{self.meaning} must be {kind} from 0 to {self.highest}"
+        limits = "of at least 0" if self.highest is None else f"from 0 to {self.highest}"
+        return f"{self.meaning} must be {kind} {limits}"
 
     def violations(self, x: Any) -> Any:
         """Where `x`, a NumPy or JAX array, breaks the bound."""
-        outside = (x < 0) | (x > np.int64(self.highest))
+        outside = x < 0 if self.highest is None else (x < 0) | (x > np.int64(self.highest))
         return outside | (x % 1 != 0) if self.whole and x.dtype.kind == "f" else outside
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
@@ -115,20 +116,3 @@ def _loses_nothing(cast: Tensor) -> bool:
 
 def _keeps_order(op: DimShuffle) -> bool:
     return list(op.shuffle) == sorted(op.shuffle)
-
-
-def hoist_bounds(outputs: Sequence[Tensor]) -> tuple[list[Tensor], dict[Tensor, list[Bounded]]]:
-    """Take the bounds on inputs out of a graph, for the caller to check before it runs."""
-    bounds: dict[Tensor, list[Bounded]] = {}
-
-    def hoist(node: Apply) -> Tensor | None:
-        if not isinstance(node.op, Bounded):
-            return None
-        source = source_of(node.inputs[0])
-        if source.owner or is_shared(source) or isinstance(source, Constant):
-            return None
-        if node.op not in bounds.setdefault(source, []):
-            bounds[source].append(node.op)
-        return node.inputs[0]
-
-    return Substitution(rewrite=hoist)(outputs), bounds

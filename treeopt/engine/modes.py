@@ -9,6 +9,7 @@ from aesara.graph.basic import Apply
 
 from treeopt.engine.graph import Substitution, Tensor, made_by
 from treeopt.engine.markers import source_of
+from treeopt.engine.pooling import pool_first
 from treeopt.engine.state import create_shared
 
 
@@ -22,13 +23,13 @@ class ModeSwitch:
         return at.switch(self._flag, deterministic, training)
 
     def keeping(self, deterministic: bool, replacements: Mapping[Tensor, Tensor]) -> Substitution:
-        """A substitution that drops the other side, and makes these replacements too."""
+        """A substitution that drops the other side, makes these replacements, and pools early."""
         fixed = at.constant(deterministic)
 
         def rewrite(node: Apply) -> Tensor | None:
             output = node.outputs[0]
             if not made_by(output, scalar.Switch) or source_of(node.inputs[0]) is not fixed:
-                return None
+                return pool_first(node)
             kept = node.inputs[1 if deterministic else 2]
             # The gradient of a join may offer a lone zero, which stands for a whole tensor.
             return kept if kept.type == output.type else None

@@ -25,6 +25,10 @@ def default_float(dtype: str) -> AbstractContextManager[None]:
     return aesara.config.change_flags(floatX=dtype)
 
 
+def default_dtype() -> str:
+    return str(aesara.config.floatX)
+
+
 def _autocast(self: Any, number: Any) -> np.ndarray:
     # NumPy 2 compares a Python float in the other side's precision, so every one "fits" float32.
     if isinstance(number, float) and aesara.config.floatX == "float64":

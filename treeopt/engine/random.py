@@ -26,6 +26,11 @@ def next_key(key: Tensor) -> Tensor:
     return key + np.array([0, 1], "uint32")
 
 
+def key_at(key: Tensor, index: Tensor) -> Tensor:
+    """A key of its own for each step of a loop."""
+    return key + at.cast(index + 1, "uint32") * np.array([0x9E3779B9, 0], "uint32")
+
+
 class Draw(Op):
     """Standard normal or uniform numbers: the same for the same key, on either backend."""
 
@@ -86,6 +91,10 @@ class Random:
         scores = at.log(probabilities) if logits is None else at.as_tensor_variable(logits)
         uniform = at.maximum(self._standard("uniform", scores.shape), 1e-30)
         return at.argmax(scores - at.log(-at.log(uniform)), axis=-1)
+
+    def at_step(self, index: Tensor) -> "Random":
+        """A source for use inside a loop, whose draws differ at each `index`."""
+        return Random(key_at(self._key, index), self._name, self._dtype)
 
     def _standard(self, distribution: str, shape: Any) -> Tensor:
         single = shape.ndim == 0 if is_tensor(shape) else isinstance(shape, int | np.integer)

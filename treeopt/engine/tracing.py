@@ -18,6 +18,7 @@ from aesara.graph.op import Op
 from aesara.tensor.elemwise import DimShuffle, Elemwise
 from aesara.tensor.random.op import RandomVariable
 
+from treeopt.engine.forms import remembering_forms
 from treeopt.engine.graph import Tensor, applications, describe
 from treeopt.errors import GraphError, TreeoptError
 
@@ -123,7 +124,8 @@ def collecting_faults(messages: list[str]) -> Iterator[Faults]:
     faults = Faults(messages)
     token = _faults.set(faults)
     try:
-        yield faults
+        with remembering_forms():
+            yield faults
     finally:
         _faults.reset(token)
 

@@ -37,9 +37,14 @@ class HyperparameterNode(NodeImpl):
 
 
 class ReferenceNode(NodeImpl):
-    """The output of the node named by `reference`."""
+    """The output of the node named by `reference`, or its variable `reference_key`."""
 
     reference: Name
+    reference_key: Name = "default"
+
+    def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
+        key = self.reference_key
+        return in_vw if key == "default" else network[self.reference].get_vw(key)
 
     def sources(self, tree: Tree) -> Sequence[str]:
         return [tree.named_by(self, "reference")]

@@ -1,42 +1,24 @@
-"""Fully connected layers and their parts."""
+"""Fully connected layers."""
 
-import math
-from typing import Annotated, Any
+from collections.abc import Sequence
 
+from treeopt.core.masks import blanked, per_example
 from treeopt.core.node import NodeImpl
+from treeopt.core.tree import Tree
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
-from treeopt.engine import Shape, Tensor, at
 from treeopt.errors import TreeError
-from treeopt.fields import Count, Kind, is_whole
-
-AXES = Kind("a tuple of axes", lambda axes: isinstance(axes, tuple) and all(map(is_whole, axes)))
-
-
-def create_weight(network: NodeView, shape: Shape, name: str = "weight") -> Tensor:
-    return network.create_vw(name, shape=shape, tags={"parameter", "weight"}).variable
-
-
-def create_bias(network: NodeView, shape: Shape, name: str = "bias") -> Tensor:
-    return network.create_vw(name, shape=shape, tags={"parameter", "bias"}).variable
-
-
-def known_size(in_vw: VariableWrapper, lengths: Shape) -> int:
-    """The product of some of an input's lengths, on which the size of a parameter depends."""
-    if not lengths or None in lengths:
-        raise TreeError(
-            f"its input, from {in_vw.owner!r}, has shape {in_vw.shape}; it needs a batch axis, "
-            "and feature axes of known length"
-        )
-    return math.prod(filter(None, lengths))
-
-
-def map_last_axis(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight` for any number of leading axes, as one matrix product."""
-    if x.ndim <= 2:
-        return at.dot(x, weight)
-    rows = at.dot(x.reshape((-1, weight.type.shape[0])), weight)
-    return rows.reshape((*x.shape[:-1], weight.type.shape[1]))
+from treeopt.fields import Count, Flag, Name
+from treeopt.nodes.parts import (
+    Axes,
+    create_bias,
+    create_weight,
+    feature_axis,
+    known_size,
+    map_last_axis,
+    resolved_axes,
+    spread_over,
+)
 
 
 class DenseNode(NodeImpl):
@@ -46,11 +28,38 @@ class DenseNode(NodeImpl):
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
         features, units = known_size(in_vw, in_vw.shape[1:]), self.num_units
-        x = in_vw.variable if in_vw.ndim == 2 else in_vw.variable.reshape((-1, features))
-        output = at.dot(x, create_weight(network, (features, units))) + create_bias(
-            network, (units,)
+        x, mask = in_vw.variable, per_example(in_vw.mask, 2)
+        x = x if mask is not None else blanked(x, in_vw.mask)
+        x = x if in_vw.ndim == 2 else x.reshape((-1, features))
+        output = map_last_axis(
+            x, create_weight(network, (features, units)), create_bias(network, (units,))
         )
-        return network.create_vw("default", variable=output, shape=(in_vw.shape[0], units))
+        return network.create_vw(
+            "default", variable=output, shape=(in_vw.shape[0], units), mask=mask
+        )
+
+
+class TiedDenseNode(NodeImpl):
+    """A dense layer over the last axis, with the weight of the node `tied_to` and its own bias.
+
+    By default it uses the transpose, as the decoder of an autoencoder or of an embedding does.
+    """
+
+    tied_to: Name
+    transposed: Flag = True
+
+    def prerequisites(self, tree: Tree) -> Sequence[str]:
+        return [tree.named_by(self, "tied_to")]
+
+    def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
+        tied = network[self.tied_to].get_vw("weight")
+        weight = tied.variable.T if self.transposed else tied.variable
+        if tied.ndim != 2 or in_vw.shape[-1:] != weight.type.shape[:1]:
+            raise TreeError(
+                f"its input, {in_vw.shape}, does not fit a weight of {weight.type.shape}"
+            )
+        output = map_last_axis(in_vw.variable, weight, create_bias(network, weight.type.shape[1:]))
+        return network.create_vw("default", variable=output, shape=output.type.shape)
 
 
 class LinearMappingNode(NodeImpl):
@@ -72,16 +81,13 @@ class AddBiasNode(NodeImpl):
     its last axis.
     """
 
-    broadcastable_axes: Annotated[Any, AXES] = None
+    broadcastable_axes: Axes = None
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
-        axes = range(in_vw.ndim)
-        shared = self.broadcastable_axes
-        if shared is None:
-            own = [1 if in_vw.ndim > 3 else in_vw.ndim - 1] if in_vw.ndim else []
-        else:
-            own = sorted(set(axes) - {axes[axis] for axis in shared})
-        lengths = tuple(known_size(in_vw, in_vw.shape[axis : axis + 1]) for axis in own)
-        bias = create_bias(network, lengths)
-        spread = bias.dimshuffle([own.index(axis) if axis in own else "x" for axis in axes])
-        return network.create_vw("default", variable=in_vw.variable + spread, shape=in_vw.shape)
+        own = [feature_axis(in_vw)] if in_vw.ndim else []
+        if self.broadcastable_axes is not None:
+            shared = resolved_axes(self.broadcastable_axes, in_vw)
+            own = [axis for axis in range(in_vw.ndim) if axis not in shared]
+        bias = create_bias(network, tuple(known_size(in_vw, in_vw.shape[a : a + 1]) for a in own))
+        output = in_vw.variable + spread_over(bias, own, in_vw.ndim)
+        return network.create_vw("default", variable=output, shape=in_vw.shape)

@@ -42,7 +42,7 @@ class GradientModifierNode(NodeImpl):
     def new_update_deltas(self, network: NodeView) -> UpdateDeltas:
         tree = network.graph.tree
         owners = (tree.optimizer_of(vw.owner) for vw in network.find_vws_in_subtree("parameter"))
-        if not any(owner and tree.cost_of(owner) for owner in owners):
+        if not any(owner and owner.needs_cost for owner in owners):
             raise TreeError("it has nothing to modify: no optimizer trains a parameter below it")
         return UpdateDeltas()
 

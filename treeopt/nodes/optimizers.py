@@ -19,6 +19,7 @@ class OptimizerNode(NodeImpl):
     """Trains the parameters below it that no nearer optimizer owns. Its output is its subtree's."""
 
     role = "optimizer"
+    needs_cost = True
     takes: ClassVar[Any] = ("subtree", "cost?")
 
     def sources(self, tree: Any) -> Sequence[str]:
@@ -43,6 +44,8 @@ class RuleNode(OptimizerNode):
     def new_update_deltas(self, network: NodeView) -> UpdateDeltas:
         update = network.update
         backward, moved = update.backward(self), update.moved_by(self.name)
+        if self.rule.needs_batch and backward.cost is None:
+            raise TreeError("it needs a child 'cost', or an optimizer around it with one")
         if self.rule.needs_batch and (
             gate := next(filter(None, map(update.gates.get, moved)), None)
         ):
@@ -72,6 +75,7 @@ class ConstantUpdaterNode(OptimizerNode):
     """Adds `value` to every element of its child's parameters at each step. It needs no cost."""
 
     takes = "one"
+    needs_cost = False
     value: Number
 
     def new_update_deltas(self, network: NodeView) -> UpdateDeltas:

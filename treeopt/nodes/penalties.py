@@ -9,8 +9,9 @@ from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError
-from treeopt.fields import Function, NonNegative, Number
-from treeopt.nodes.costs import Reduction, SenderNode, TotalCostNode, average, compare
+from treeopt.fields import NonNegative, Number
+from treeopt.nodes.comparison import ComparingNode
+from treeopt.nodes.costs import SenderNode, TotalCostNode
 
 
 class PenaltyNode(SenderNode):
@@ -55,7 +56,7 @@ class L2PenaltyNode(PenaltyNode):
         return network.find_for(weight, "l2_weight") * (weight.variable**2).sum()
 
 
-class AuxiliaryCostNode(SenderNode):
+class AuxiliaryCostNode(SenderNode, ComparingNode):
     """Passes its input on, and adds `cost_weight` times a mean to the cost.
 
     The mean is of `cost_function(input, target)` if it has the child "target", else of
@@ -63,9 +64,7 @@ class AuxiliaryCostNode(SenderNode):
     """
 
     takes = ("target?",)
-    cost_function: Function = None
     cost_weight: Number = 1.0
-    reduction: Reduction = "mean"
 
     def sources(self, tree: Tree) -> Sequence[str | None]:
         return [INCOMING, *(child.name for child in self.children)]
@@ -75,12 +74,11 @@ class AuxiliaryCostNode(SenderNode):
     ) -> VariableWrapper:
         comparison = None
         if target is not None:
-            term, comparison = compare(network, in_vw, target)
+            term, comparison = self.compare(network, in_vw, target)
         else:
             # An inherited cost function would be one of two arguments.
             function = self.hyperparameters.get("cost_function") or at.as_tensor
-            per_example = self.reduction == "sum_per_example"
-            term = average(function(in_vw.variable), in_vw.mask, network.dtype, per_example)
+            term = self.average(network, function(in_vw.variable), in_vw.mask)
         weighted = self.cost_weight * term.mean
         cost = network.create_vw("cost", variable=weighted).variable
         network.report(Cost(cost, (term._replace(mean=cost),), comparison, is_auxiliary=True))

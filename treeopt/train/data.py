@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treeopt.core.compiled import NetworkFunction
-from treeopt.core.inputs import Input, common_rows
+from treeopt.core.inputs import Input, check_together, common_rows
 from treeopt.engine import BatchLoop
 from treeopt.errors import DataError, suggest
 from treeopt.train.pacing import Pace, Span
@@ -44,7 +44,9 @@ def shaped_arrays(inputs: Sequence[Input], table: Any) -> tuple[list[np.ndarray]
 
 def checked_batch(inputs: Sequence[Input], table: Any) -> list[np.ndarray]:
     arrays, _ = shaped_arrays(inputs, table)
-    return [wanted.convert(array) for wanted, array in zip(inputs, arrays, strict=True)]
+    return check_together(
+        inputs, [i.shaped(a, i.shape) for i, a in zip(inputs, arrays, strict=True)]
+    )
 
 
 class StreamTooShort(Exception):
@@ -105,7 +107,7 @@ class Batches:
     """A dataset, checked and cut up for one compiled function."""
 
     def __init__(self, dataset: Dataset, function: NetworkFunction, batch_size: int | None) -> None:
-        self._dataset, self._inputs = dataset, function.inputs
+        self._dataset, self._function, self._inputs = dataset, function, function.inputs
         self.loop: BatchLoop = function.loop
         self.pace = Pace()
         self.rows = self.batch_size = 0
@@ -124,9 +126,7 @@ class Batches:
                     f"takes exactly {wanted.shape[0]} rows, but batch_size gives it {self._sizes}. "
                     "Declare its first axis as None."
                 )
-        self._arrays = [
-            i.checked(array) for i, array in zip(self._inputs, self._arrays, strict=True)
-        ]
+        self._arrays = check_together(self._inputs, self._arrays)
         self._placed: list[Any] | None = None
 
     def fingerprint(self) -> int:
@@ -195,4 +195,8 @@ class Batches:
 
     def run(self, span: Span) -> np.ndarray:
         """Call the function on each batch of a span, and sum its output."""
-        return self.loop.run_once(span.arrays) if span.order is None else self.loop.run(*span)
+        return (
+            self._function.on_checked(span.arrays)[0]
+            if span.order is None
+            else self.loop.run(*span)
+        )

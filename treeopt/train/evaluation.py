@@ -72,7 +72,10 @@ class Evaluation:
             if not scores.names:
                 raise TreeError(f"{network.root} has no cost to evaluate: add a TotalCostNode")
             return scores, network.function(
-                None, [scores.totals()], givens=_averages(network, averaged)
+                None,
+                [scores.totals()],
+                givens=_averages(network, averaged),
+                respects_masks=scores.respect_masks,
             )
 
         self.scores, function = network.cached(
@@ -123,14 +126,14 @@ def predict(
     variable = built(network).resolve(output)
     function = network.cached(
         (predict, variable, averaged),
-        lambda: network.function(None, [variable], givens=_averages(network, averaged)),
+        lambda: network.function(None, [output], givens=_averages(network, averaged)),
     )
     batches = Batches(Dataset(data, network.graph.inputs_in_order()), function, batch_size)
     batched = [position for position, wanted in enumerate(function.inputs) if wanted.batched]
     results, rows = [], []
     with seeded(network, seed):
         for batch in batches.on_host():
-            results.append(function.compiled(*batch)[0])
+            results.append(function.on_checked(batch)[0])
             rows.append(len(batch[batched[0]]) if batched else None)
     if len(results) == 1:
         return np.asarray(results[0])

@@ -63,6 +63,7 @@ class Scores:
         self._cost_behind = {name: name for name in self._terms}
         for metric in metrics:
             self._add_metric(metric)
+        self.respect_masks = not any(callable(m[1] if isinstance(m, tuple) else m) for m in metrics)
         self.names = list(self._terms)
 
     def _add_metric(self, metric: Any) -> None:

@@ -37,7 +37,9 @@ def training_function(
         step.specialize([total]) + [step.new_values.get(variable, variable) for variable in changed]
         for step, total in zip(steps, totals, strict=True)
     ]
+    checks = engine.InputChecks()
     if turns and len(cases) > 1:
+        cases = [checks.hoisted(case) for case in cases]
         turn = graph.turn % len(turns)
         index = at.sum(at.eq(at.arange(len(turns)), turn) * np.array(list(map(names.index, turns))))
         cases = [engine.select(index, cases)]
@@ -45,4 +47,6 @@ def training_function(
     updates = dict(zip(changed, new_values, strict=True))
     if len(names) > 1:
         updates[graph.turn] = graph.turn + 1
-    return scores, NetworkFunction(graph, network.backend, None, [total], updates)
+    return scores, NetworkFunction(
+        graph, network.backend, None, [total], updates, scores.respect_masks, checks
+    )

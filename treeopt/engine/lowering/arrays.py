@@ -13,6 +13,7 @@ from aesara.tensor import basic, extra_ops
 from aesara.tensor.elemwise import DimShuffle
 from aesara.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape, Unbroadcast
 
+from treeopt.engine import forms
 from treeopt.engine.markers import shapes_agree
 from treeopt.engine.tracing import cast, is_concrete, lower, require, trace
 
@@ -55,6 +56,8 @@ def _reshape(op: Reshape, node: Apply, x: Any, lengths: Any) -> Any:
 
 @lower.register
 def _dimshuffle(op: DimShuffle, node: Apply, x: Any) -> Any:
+    if not op.augment and len(op.shuffle) == x.ndim:
+        return forms.transposed(x, op.transposition)
     lengths = [1 if axis == "x" else x.shape[axis] for axis in op.new_order]
     return x.transpose(op.transposition).reshape(lengths)
 

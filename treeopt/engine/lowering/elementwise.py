@@ -13,6 +13,7 @@ from aesara.tensor import xlogx
 from aesara.tensor.elemwise import Elemwise
 from jax.scipy import special
 
+from treeopt.engine import forms
 from treeopt.engine.tracing import cast, is_concrete, lower
 
 
@@ -28,8 +29,8 @@ def _log1mexp(x: Any) -> Any:
 
 # The others name their NumPy or SciPy function, which JAX mirrors.
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
-    scalar.Add: lambda *terms: functools.reduce(jnp.add, terms),
-    scalar.Mul: lambda *factors: functools.reduce(jnp.multiply, factors),
+    scalar.Add: lambda *terms: functools.reduce(forms.total, terms),
+    scalar.Mul: lambda *factors: functools.reduce(forms.product, factors),
     scalar.Cast: lambda x: x,
     scalar.Identity: lambda x: x,
     scalar.Clip: lambda x, low, high: jnp.where(x < low, low, jnp.where(x > high, high, x)),
@@ -55,7 +56,7 @@ def _function_of(op: scalar.ScalarOp) -> Callable[..., Any]:
 
 @lower.register
 def _elemwise(op: Elemwise, node: Apply, *arguments: Any) -> Any:
-    return lower(op.scalar_op, node, *arguments)
+    return forms.elementwise(functools.partial(lower, op.scalar_op, node), arguments)
 
 
 @lower.register

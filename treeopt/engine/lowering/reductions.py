@@ -13,6 +13,7 @@ from aesara.tensor.elemwise import CAReduce
 from aesara.tensor.extra_ops import CumOp
 from aesara.tensor.sort import ArgSortOp, SortOp, TopKOp
 
+from treeopt.engine import forms
 from treeopt.engine.tracing import cast, lower
 
 
@@ -36,7 +37,7 @@ _REDUCTIONS: dict[type, Callable[..., Any]] = {
 def _reduce(op: CAReduce, node: Apply, x: Any) -> Any:
     if type(op.scalar_op) not in _REDUCTIONS:
         raise NotImplementedError
-    return _REDUCTIONS[type(op.scalar_op)](cast(x, node.outputs[0].dtype), op.axis)
+    return forms.reduced(_REDUCTIONS[type(op.scalar_op)], cast(x, node.outputs[0].dtype), op.axis)
 
 
 @lower.register

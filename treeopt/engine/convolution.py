@@ -1,0 +1,153 @@
+"""Convolution in any number of dimensions, channels-last, with filters (*window, in, out).
+
+The sum of y · convolve(x, w) is linear in each of x, w and y. Each of the three Ops here gives one
+of them from the other two, so each one's gradients are the other two Ops, to any order.
+"""
+
+from typing import Any
+
+import aesara.tensor as at
+import jax
+import jax.numpy as jnp
+import numpy as np
+from aesara.gradient import disconnected_type
+from aesara.graph.basic import Apply
+from aesara.graph.op import Op
+
+from treeopt.engine.graph import Shape, Tensor
+from treeopt.engine.tracing import lower
+from treeopt.engine.windows import Window
+
+
+class _Convolution(Op):
+    __props__ = ("window", "groups")
+
+    def __init__(self, window: Window, groups: int) -> None:
+        self.window, self.groups = window, groups
+
+    def grouped(self, array: Any) -> Any:
+        return array.reshape(*array.shape[:-1], self.groups, -1)
+
+    def forward(self, x: Tensor, w: Tensor) -> Tensor:
+        return Convolve(self.window, self.groups)(x, w)
+
+    def to_input(self, y: Tensor, w: Tensor, x: Tensor) -> Tensor:
+        return ConvolveBack(self.window, self.groups)(y, w, x.shape, x.type.shape)
+
+    def to_filters(self, x: Tensor, y: Tensor) -> Tensor:
+        return _Correlate(self.window, self.groups)(x, y)
+
+
+class Convolve(_Convolution):
+    """y from x and w. The filters are not flipped."""
+
+    def make_node(self, x: Tensor, w: Tensor) -> Apply:
+        shape = self.window.output_shape(x.type.shape, w.type.shape[-1])
+        return Apply(self, [x, w], [at.TensorType(x.dtype, shape)()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        x, w = inputs
+        padded = np.pad(x, self.window.pads())
+        y = sum(
+            np.einsum("...gi,igo->...go", self.grouped(padded[visited]), self.grouped(w[tap]))
+            for tap, visited in self.window.taps(x.shape)
+        )
+        outputs[0][0] = np.reshape(y, (*np.shape(y)[:-2], -1))
+
+    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
+        (x, w), [y] = inputs, gradients
+        return [self.to_input(y, w, x), self.to_filters(x, y)]
+
+
+class ConvolveBack(_Convolution):
+    """x, of a given shape, from y and w: the transposed convolution."""
+
+    def make_node(self, y: Tensor, w: Tensor, shape: Tensor, static: Shape) -> Apply:
+        return Apply(self, [y, w, at.as_tensor(shape)], [at.TensorType(y.dtype, static)()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        y, w, shape = inputs
+        padded = np.pad(np.zeros(shape, y.dtype), self.window.pads())
+        for tap, visited in self.window.taps(shape):
+            share = np.einsum("...go,igo->...gi", self.grouped(y), self.grouped(w[tap]))
+            padded[visited] += share.reshape(*y.shape[:-1], -1)
+        outputs[0][0] = padded[self.window.unpadded(shape)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [True], [False]]
+
+    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
+        (y, w, _), [x] = inputs, gradients
+        return [self.forward(x, w), self.to_filters(x, y), disconnected_type()]
+
+
+class _Correlate(_Convolution):
+    """w from x and y."""
+
+    def make_node(self, x: Tensor, y: Tensor) -> Apply:
+        channels = x.type.shape[-1] and x.type.shape[-1] // self.groups
+        shape = (*self.window.size, channels, y.type.shape[-1])
+        return Apply(self, [x, y], [at.TensorType(x.dtype, shape)()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        x, y = inputs
+        padded, rows = np.pad(x, self.window.pads()), self.grouped(y.reshape(-1, y.shape[-1]))
+        taps = [
+            np.einsum("ngi,ngo->igo", self.grouped(padded[visited].reshape(len(rows), -1)), rows)
+            for _, visited in self.window.taps(x.shape)
+        ]
+        outputs[0][0] = np.reshape(taps, (*self.window.size, -1, y.shape[-1]))
+
+    def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
+        (x, y), [w] = inputs, gradients
+        return [self.to_input(y, w, x), self.forward(x, w)]
+
+
+def _xla_convolve(op: _Convolution, x: Any, w: Any, **geometry: Any) -> Any:
+    space = "DHW"[-len(op.window.size) :]
+    layouts = (f"N{space}C", f"{space}IO", f"N{space}C")
+    return jax.lax.conv_general_dilated(
+        x,
+        w,
+        rhs_dilation=op.window.dilation,
+        dimension_numbers=layouts,
+        feature_group_count=op.groups,
+        **geometry,
+    )
+
+
+@lower.register
+def _convolve(op: Convolve, node: Apply, x: Any, w: Any) -> Any:
+    op.window.output_shape(x.shape, None)
+    return _xla_convolve(op, x, w, window_strides=op.window.stride, padding=op.window.padding)
+
+
+# Inside a loop on a CPU, XLA's own gradient convolutions fall back to code that is 30 times slower.
+# So one is written as a plain forward convolution, and the other as a matrix product.
+
+
+@lower.register
+def _convolve_back(op: ConvolveBack, node: Apply, y: Any, w: Any, shape: Any) -> Any:
+    window, axes = op.window, range(len(op.window.size))
+    flipped = jnp.flip(op.grouped(w), tuple(axes))
+    swapped = jnp.swapaxes(flipped, -1, -3).reshape(*window.size, w.shape[-1] // op.groups, -1)
+    padding = []
+    for axis, (low, _) in enumerate(window.padding):
+        spread = (y.shape[1 + axis] - 1) * window.stride[axis] + 1
+        padding.append((window.extent(axis) - 1 - low, int(shape[1 + axis]) + low - spread))
+    return _xla_convolve(
+        op,
+        y,
+        swapped,
+        window_strides=[1 for _ in axes],
+        padding=padding,
+        lhs_dilation=window.stride,
+    )
+
+
+@lower.register
+def _correlate(op: _Correlate, node: Apply, x: Any, y: Any) -> Any:
+    padded, rows = jnp.pad(x, op.window.pads()), op.grouped(y.reshape(-1, y.shape[-1]))
+    patches = jnp.concatenate([op.grouped(padded[at]) for _, at in op.window.taps(x.shape)], -1)
+    filters = jnp.einsum("ngi,ngo->igo", patches.reshape(len(rows), op.groups, -1), rows)
+    return filters.reshape(*op.window.size, -1, y.shape[-1])
