@@ -1,6 +1,7 @@
 """Four optimizers on a deep sigmoid autoencoder of Fashion-MNIST, each with one tuning budget."""
 
 import time
+from contextlib import suppress
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -29,7 +30,8 @@ def best_rate(network: treeopt.Network, data: dict[str, np.ndarray], middle: flo
     start, costs = network.get_values(), {}
     for rate in middle * np.logspace(-1, 1, 5):
         network.update_hyperparameters("optimizer", learning_rate=rate)
-        costs[rate] = np.nan_to_num(train(network, data, TUNING_EPOCHS), nan=np.inf)
+        with suppress(treeopt.DivergenceError):
+            costs[rate] = train(network, data, TUNING_EPOCHS)
         network.set_values(start)
     print({f"{rate:.1g}": round(float(cost), 1) for rate, cost in costs.items()})
     best = min(costs, key=costs.__getitem__)

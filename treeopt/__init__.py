@@ -14,24 +14,46 @@ from treeopt.core.serialization import from_json
 from treeopt.core.variables import VariableWrapper
 from treeopt.engine import Rop, branch, function, grad, shared
 from treeopt.engine import at as tensor
-from treeopt.errors import DataError, GraphError, HyperparameterError, TreeError, TreeoptError
+from treeopt.errors import (
+    CheckpointError,
+    DataError,
+    DivergenceError,
+    GraphError,
+    HyperparameterError,
+    TreeError,
+    TreeoptError,
+)
 from treeopt.nodes.supervised import supervised
 from treeopt.registry import register
+from treeopt.train.callbacks import Callback, EarlyStopping, ReduceOnPlateau
+from treeopt.train.checkpoints import load, load_values, save
 from treeopt.train.evaluation import evaluate, predict
 from treeopt.train.fit import fit
 from treeopt.train.pretraining import pretrain
+from treeopt.train.rates import RateProbe, find_learning_rate, probe_learning_rate
+from treeopt.train.rollback import Rollback
+from treeopt.train.run import Run
+from treeopt.train.sweep import sweep
 
 sys.modules["treeopt.tensor"] = tensor  # so that `import treeopt.tensor as at` works
 
 __all__ = [
+    "Callback",
+    "CheckpointError",
     "DataError",
+    "DivergenceError",
+    "EarlyStopping",
     "GraphError",
     "Hessian",
     "History",
     "HyperparameterError",
     "Network",
     "NodeImpl",
+    "RateProbe",
+    "ReduceOnPlateau",
+    "Rollback",
     "Rop",
+    "Run",
     "TreeError",
     "TreeoptError",
     "UpdateDeltas",
@@ -40,6 +62,7 @@ __all__ = [
     "branch",
     "datasets",
     "evaluate",
+    "find_learning_rate",
     "fit",
     "flatten",
     "from_json",
@@ -49,15 +72,20 @@ __all__ = [
     "gradients",
     "hvp",
     "inits",
+    "load",
+    "load_values",
     "losses",
     "nodes",
     "optim",
     "predict",
     "pretrain",
+    "probe_learning_rate",
     "register",
+    "save",
     "schedules",
     "shared",
     "supervised",
+    "sweep",
     "tensor",
     "unflatten",
 ]

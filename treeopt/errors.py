@@ -24,6 +24,27 @@ class DataError(TreeoptError):
     """Data, or a file that holds it, does not fit what reads it."""
 
 
+class CheckpointError(TreeoptError):
+    """A checkpoint cannot be read, written or resumed."""
+
+
+class DivergenceError(TreeoptError):
+    """Training met NaN or infinity at `step`, counted from 1, first in the node `node`."""
+
+    def __init__(self, step: int, node: str | None, culprit: str, outcome: str = "") -> None:
+        super().__init__(step, node, culprit, outcome)
+        self.step, self.node, self.culprit = step, node, culprit
+        self._outcome = outcome or (
+            "The network is as it was before that step. Lower the learning rate, or pass "
+            "callbacks=[treeopt.Rollback()]."
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"training diverged at step {self.step}: {self.culprit} is not finite. {self._outcome}"
+        )
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the choice nearest to `word`, or nothing."""
     typed = str(word).lower()

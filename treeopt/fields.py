@@ -43,7 +43,7 @@ def is_number(value: Any) -> bool:
 
 
 def is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**64
 
 
 def one_of(*choices: Any) -> Kind:
@@ -57,6 +57,11 @@ def tunable(description: str, in_range: Callable[[Any], bool]) -> Kind:
 
 def _is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(n is None or (is_whole(n) and n > 0) for n in value)
+
+
+def _are_factors(value: Any) -> bool:
+    factors = value.values() if isinstance(value, Mapping) else [value]
+    return all(is_number(factor) and factor > 0 for factor in factors)
 
 
 ANYTHING = Kind("anything", lambda value: True)
@@ -77,6 +82,7 @@ Magnitude = Annotated[float, Kind("a number of at least 0", NON_NEGATIVE.accepts
 Count = Annotated[int, Kind("a whole number of at least 1", lambda n: is_whole(n) and n >= 1)]
 Natural = Annotated[int, Kind("a whole number of at least 0", lambda n: is_whole(n) and n >= 0)]
 Integer = Annotated[int, Kind("a whole number", is_whole)]
+Factors = Annotated[Any, Kind("a number above 0, or a dict of them by optimizer", _are_factors)]
 Flag = Annotated[bool, FLAG]
 Name = Annotated[str, Kind("a node's name", lambda value: isinstance(value, str))]
 Function = Annotated[Any, Kind("a function", callable)]

@@ -14,7 +14,7 @@ from treeopt.core.network import Network
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError
 from treeopt.fields import Count, Natural, check
-from treeopt.train.data import Batches
+from treeopt.train.batches import Batches
 from treeopt.train.evaluation import BATCH_SIZE, check_optional, open_dataset, seeded
 
 
@@ -48,7 +48,9 @@ class _Products:
         size = sum(vw.size for vw in self.parameters)
         self.multiply: NetworkFunction = network.function(None, [engine.Declare((size,))(flat)])
         inputs = [wanted.variable for wanted in self.multiply.inputs]
-        self.weigh: NetworkFunction = network.function(inputs, [weights])
+        self.weigh: NetworkFunction = network.function(
+            inputs, [engine.Declare((len(terms),))(weights)]
+        )
 
     def _product(self, network: Network, term: Term) -> list[Tensor]:
         specialize = network.graph.mode.keeping(True, {})

@@ -58,7 +58,8 @@ class NetworkFunction:
         """The `aesara.function` itself."""
         self.compiled.trust_input = True
         self.loop = engine.BatchLoop(self.compiled, [i.batched for i in inputs])
-        may_pad = respects_masks and graph.respects_masks and backend == "jax"
+        self._is_on_device = backend == "jax"
+        may_pad = respects_masks and graph.respects_masks and self._is_on_device
         self._pads = may_pad and buckets.can_pad(self.inputs)
         self._trims = any(None in output.type.shape[1:] for output in outputs)
         self._unpadded_shapes: dict[Any, list[tuple[int, ...]]] = {}
@@ -70,6 +71,13 @@ class NetworkFunction:
         shaped = [i.shaped(array, i.shape) for i, array in zip(self.inputs, arrays, strict=True)]
         common_rows(self.inputs, shaped)
         return self.on_checked(check_together(self.inputs, shaped))
+
+    def prepare(self, arrays: Sequence[np.ndarray]) -> None:
+        """Compile now for checked arrays of these shapes."""
+        if self._is_on_device:
+            self.compiled.vm.prepare(
+                buckets.padded(self.inputs, arrays) if self._pads else list(arrays)
+            )
 
     def on_checked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if not self._pads:

@@ -1,6 +1,7 @@
 """The symbolic graph of a tree: its inputs, each node's outputs, and the shared variables."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,13 @@ NETWORK = "network"
 class Graph:
     """Built once, in dependency order. It holds both the training and the deterministic form."""
 
-    def __init__(self, tree: Tree, seed: int, dtype: str) -> None:
+    def __init__(
+        self, tree: Tree, seed: int, dtype: str, stored: Mapping[str, np.ndarray] | None = None
+    ) -> None:
         self.tree, self.seed, self.dtype = tree, seed, dtype
+        self.stored = stored
+        """While a file is being loaded: its values."""
+        self.applications = 0
         self.inputs: dict[engine.Tensor, Input] = {}
         self.shared: dict[str, Outputs] = defaultdict(dict)
         self.costs: dict[str, Cost] = {}

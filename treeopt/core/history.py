@@ -1,9 +1,12 @@
 """The record of training, and how far it has come."""
 
+import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from treeopt.errors import suggest
+import numpy as np
+
+from treeopt.errors import CheckpointError, suggest
 
 
 class Position(NamedTuple):
@@ -26,17 +29,50 @@ class History(Mapping[str, list[float]]):
     def __init__(self) -> None:
         self.epochs: list[int] = []
         """The number of each recorded epoch, counted from 1 over the network's life."""
+        self.learning_rates: dict[str, list[float]] = {}
+        """Each optimizer's rate at the end of each epoch, before callbacks changed it."""
+        self.events: list[dict[str, Any]] = []
+        """What callbacks did, each with its "kind", "epoch" and "step"."""
         self.unfinished: dict[str, list[float]] = {}
         """The running totals of an epoch that was interrupted."""
+        self.run_state: dict[str, Any] = {}
+        """What `fit` and its callbacks need in order to resume."""
         self._scores: dict[str, list[float]] = {}
 
-    def append(self, epoch: int, scores: Mapping[str, float]) -> None:
-        for key in scores:
-            if key not in self._scores:
-                self._scores[key] = [float("nan")] * len(self.epochs)
-        for key, series in self._scores.items():
-            series.append(scores.get(key, float("nan")))
+    def append(self, epoch: int, scores: Mapping[str, float], rates: Mapping[str, float]) -> None:
+        for columns, row in ((self._scores, scores), (self.learning_rates, rates)):
+            for key in row:
+                if key not in columns:
+                    columns[key] = [math.nan] * len(self.epochs)
+            for key, series in columns.items():
+                series.append(row.get(key, math.nan))
         self.epochs.append(epoch)
+
+    def continues(self, earlier: "History") -> bool:
+        """Whether this history starts with all the epochs of another."""
+        count = len(earlier.epochs)
+        return self.epochs[:count] == earlier.epochs and all(
+            np.allclose(self.get(key, [])[:count] or math.inf, series, 1e-3, 0, equal_nan=True)
+            for key, series in earlier.items()
+        )
+
+    def as_data(self) -> dict[str, Any]:
+        return {key.lstrip("_"): value for key, value in vars(self).items()}
+
+    @classmethod
+    def from_data(cls, data: Any) -> Self:
+        history = cls()
+        try:
+            for key, empty in vars(history).items():
+                vars(history)[key] = type(empty)(data[key.lstrip("_")])
+            for columns in (history._scores, history.learning_rates, history.unfinished):
+                columns.update({key: list(map(float, series)) for key, series in columns.items()})
+            recorded = [*history._scores.values(), *history.learning_rates.values()]
+            if any(len(series) != len(history.epochs) for series in recorded):
+                raise ValueError("its columns differ in length")
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise CheckpointError(f"the saved history is unreadable: {error!r}") from error
+        return history
 
     def __getitem__(self, key: str) -> list[float]:
         if key not in self._scores:

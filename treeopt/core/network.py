@@ -21,7 +21,7 @@ from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView, tag_set
 from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError, suggest
-from treeopt.fields import Natural, check, freeze, one_of
+from treeopt.fields import Factors, Natural, check, freeze, one_of
 
 Entry: TypeAlias = Any
 """A node's name, a (node, variable) pair, a variable wrapper or an Aesara variable."""
@@ -33,13 +33,21 @@ _Cached = TypeVar("_Cached")
 class Network:
     """What `node.network()` builds. All of its functions share its state."""
 
-    def __init__(self, root: NodeImpl, seed: int, dtype: Any, backend: engine.Backend) -> None:
+    def __init__(
+        self,
+        root: NodeImpl,
+        seed: int,
+        dtype: Any,
+        backend: engine.Backend,
+        stored: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """With `stored` values, nothing larger than those is created, and no init runs."""
         seed, dtype = freeze(seed), freeze(dtype)
         check(Natural, "network", seed=seed)
         one_of("float32", "float64").check("network", "dtype", dtype)
         one_of(*engine.BACKENDS).check("network", "backend", backend)
         self.root, self.seed, self.dtype, self.backend = root, seed, dtype, backend
-        self.graph = Graph(Tree(root), seed, dtype)
+        self.graph = Graph(Tree(root), seed, dtype, stored)
         self.history = History()
         self._cache: dict[Hashable, Any] = {}
         # Building the full step now creates the optimizers' state and finds their mistakes.
@@ -55,6 +63,7 @@ class Network:
                 given={vw: vw.variable.type() for vw in self.graph.parameters()},
             )
         self.graph.lookup.refuse_unused(step.served())
+        self.graph.stored = None
         self._variables = _by_name([*self.graph.shared_variables(), *self.graph.own_state])
 
     def __getitem__(self, name: str) -> NodeView:
@@ -119,13 +128,32 @@ class Network:
         """Change numeric training hyperparameters at a node, keeping all state and functions."""
         self.graph.tuning.update(name, values)
 
+    def learning_rates(self) -> dict[str, float]:
+        """The rate in force at each optimizer that has one."""
+        tuning = self.graph.tuning
+        queries = self.cached("rates", tuning.optimizer_rates)
+        return {name: tuning.explanation(query).value for name, query in queries.items()}
+
+    def scale_learning_rates(self, factors: float | Mapping[str, float]) -> None:
+        """Multiply all rates, or each named optimizer's, on top of any schedule."""
+        self.graph.tuning.scale_rates(self.rated_parameters(factors))
+
+    def rated_parameters(self, factors: float | Mapping[str, float]) -> dict[str, float]:
+        """The factor that each parameter's rate would get. It is an error if there is no rate."""
+        check(Factors, "a change of rate", factors=factors)
+        rated = self.graph.tuning.rated_parameters()
+        chosen = factors if isinstance(factors, Mapping) else dict.fromkeys(rated, factors)
+        for name in chosen.keys() - rated.keys():
+            raise TreeError(
+                f"{name!r} is not an optimizer with a learning rate.{suggest(name, rated)}"
+            )
+        if not rated:
+            raise TreeError(f"no optimizer in {self.root} has a learning rate to change")
+        return {parameter: factor for name, factor in chosen.items() for parameter in rated[name]}
+
     def with_hyperparameters(self, name: str, /, **values: Any) -> "Network":
         """An independent network with these settings at that node, and all values that survive."""
-        node = self.graph.tree[name]
-        changed = node.restore(
-            name, node.arranged(node.children), {**node.hyperparameters, **values}
-        )
-        return self._rebuilt(name, changed, values)
+        return self._rebuilt(name, self.graph.tree[name].with_settings(values), values)
 
     def replace(self, name: str, node: NodeImpl) -> "Network":
         """An independent network with `node` in place of that subtree, and all values that survive.
@@ -140,7 +168,7 @@ class Network:
         network = Network(self.graph.tree.replaced(name, node), self.seed, self.dtype, self.backend)
         carry_over(self.graph, network.graph)
         network.graph.tuning.inherit(self.graph.tuning, name, new_keys)
-        network.history = copy.deepcopy(self.history)
+        network.history = copy.deepcopy(self.history, {id(self.history.run_state): {}})
         return network
 
     def explain(self, name: str, key: str) -> Explanation:

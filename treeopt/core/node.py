@@ -221,6 +221,12 @@ class NodeImpl(Immutable):
         NodeImpl.__init__(node, name, children, **hyperparameters)
         return node
 
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """This node with more settings, or other values for some."""
+        return self.restore(
+            self.name, self.arranged(self.children), {**self.hyperparameters, **settings}
+        )
+
     def arranged(self, children: Sequence[Any]) -> Any:
         """One item for each child, in the form that the constructor takes."""
         return dict(zip(self.roles, children, strict=True)) if self.roles else list(children)

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from treeopt.core.graph import Graph
 
 
+MAX_APPLICATIONS = 50_000  # CallNodes that call each other can double the count at each level
+
+
 class Scope:
     """One application of a subtree: its outputs, and its noise."""
 
@@ -68,6 +71,9 @@ class Scope:
 
     def _compute(self, node: NodeImpl, sources: list[VariableWrapper]) -> Outputs:
         """A node that asks for the mode is computed in both, and its outputs are joined."""
+        self.graph.applications += 1
+        if self.graph.applications > MAX_APPLICATIONS:
+            raise TreeError(f"{node}: a network may apply nodes at most {MAX_APPLICATIONS:,} times")
         view = NodeView(self.graph, node, self, sources)
         training = _run(view)
         if not view.asked_for_mode:

@@ -3,7 +3,8 @@
 import base64
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,8 @@ def _decode(data: Any) -> Any:
             return _registered_class(name, Spec)(**_decode_all(settings))
         case {"function": str(name)}:
             return look_up(name)
+        case {"unwritten": str(reason)}:
+            raise TreeError(f"a setting was not saved, since {reason}: use treeopt.load_values")
         case dict():
             raise ValueError(f"an object with the keys {list(data)} is no known value")
     return data
@@ -74,14 +77,21 @@ def _registered_class(name: str, base: type) -> Any:
     return found
 
 
-def describe(root: NodeImpl) -> list[dict[str, Any]]:
-    """A tree as a flat list of JSON data, parents first, so that depth costs no recursion."""
+def describe(root: NodeImpl, leniently: bool = False) -> list[dict[str, Any]]:
+    """A tree as a flat list of JSON data, parents first, so that depth costs no recursion.
+
+    With `leniently`, a value that has no JSON form is noted, and only refused when it is read.
+    """
     entries = []
     for node in Tree(root):
-        try:
-            settings = _encode_all(node.hyperparameters)
-        except TreeError as error:
-            raise TreeError(f"{node}: {error}") from None
+        settings = {}
+        for key, value in node.hyperparameters.items():
+            try:
+                settings[key] = encode(value)
+            except TreeError as error:
+                if not leniently:
+                    raise TreeError(f"{node}: {error}") from None
+                settings[key] = {"unwritten": str(error)}
         children = node.arranged([child.name for child in node.children])
         kind = name_of(type(node))
         entries.append(
@@ -94,24 +104,32 @@ def to_json(root: NodeImpl) -> str:
     return json.dumps(describe(root))
 
 
-def from_json(text: str | bytes) -> NodeImpl:
-    """Read a tree that `node.to_json()` wrote. Functions in it must have been registered."""
+@contextmanager
+def _reading() -> Iterator[None]:
     try:
-        return _assemble(json.loads(text))
+        yield
     except TreeoptError:
         raise
     except (
         ValueError,
         TypeError,
-        KeyError,
+        LookupError,
         AttributeError,
         RecursionError,
         OverflowError,
+        SyntaxError,
     ) as error:
         raise TreeError(f"this JSON does not describe a tree: {error!r}") from error
 
 
-def _assemble(entries: Any) -> NodeImpl:
+def from_json(text: str | bytes) -> NodeImpl:
+    """Read a tree that `node.to_json()` wrote. Functions in it must have been registered."""
+    with _reading():
+        return from_entries(json.loads(text))
+
+
+@_reading()
+def from_entries(entries: Any) -> NodeImpl:
     unclaimed: dict[str, NodeImpl] = {}
     for entry in reversed(entries):
         names = entry["children"]

@@ -18,7 +18,7 @@ from treeopt import engine
 from treeopt.core.lookup import SCALE, Lookup, Query, Setting
 from treeopt.engine import Tensor, at
 from treeopt.errors import DataError, HyperparameterError, suggest
-from treeopt.fields import NON_NEGATIVE, comparable, freeze, is_number
+from treeopt.fields import NON_NEGATIVE, REQUIRED, comparable, freeze, is_number
 from treeopt.schedules import Schedule
 
 
@@ -60,6 +60,7 @@ class Tuning:
         self._fixed: dict[Query, None] = {}
         self._schedules: dict[int, Tensor] = {}
         self._schedule_functions: dict[int, Any] = {}
+        self._at_peaks = False
         self.ties: list[list[Query]] = []
         """Readings that must stay equal, because one state variable serves them all."""
         self.rate_factors: dict[str, float] = {}
@@ -98,6 +99,8 @@ class Tuning:
     def _now(self, value: Any) -> Any:
         if not callable(value):
             return value
+        if self._at_peaks and getattr(value, "extremes", None):
+            return max(value.extremes)
         if id(value) not in self._schedule_functions:
             self._scheduled(value)
             compiled = engine.function([], self._schedules[id(value)], backend="python")
@@ -118,6 +121,9 @@ class Tuning:
     def _entries_for(self, query: Query, schedules: list[Setting]) -> list[float]:
         factors = self._factors(query)
         constant = math.prod(setting.value for setting in factors if not callable(setting.value))
+        if self._at_peaks and query.is_rate:
+            constant *= math.prod(self._now(s.value) for s in factors if callable(s.value))
+            factors = []
         in_force = [float(setting in factors) for setting in schedules]
         return [constant * self.rate_factors.get(query.parameter or "", 1.0), *in_force]
 
@@ -152,7 +158,7 @@ class Tuning:
                 self._set(name, key, value)
             for key in values:
                 reached = [q for q in self._readings if self._uses(q, name, key)]
-                if not reached or any(self._uses(q, name, key) for q in self._fixed):
+                if not self.can_change(name, key):
                     raise HyperparameterError(f"{node}: {self._why_not(name, key)}")
                 for query in reached if key != SCALE else ():
                     self.rate_factors.pop(query.parameter or "", None)
@@ -182,13 +188,60 @@ class Tuning:
     def _finds(self, query: Query, name: str, key: str) -> bool:
         return any((s.source, s.key) == (name, key) for s in self._lookup.search(query))
 
+    def can_change(self, name: str, key: str) -> bool:
+        """Whether a setting is in force somewhere, and only where it is tunable."""
+        is_tuned = any(self._uses(query, name, key) for query in self._readings)
+        return is_tuned and not any(self._uses(query, name, key) for query in self._fixed)
+
+    def is_shadowed(self, name: str, key: str) -> bool:
+        """Whether a setting is looked for, but always loses to a nearer one."""
+        finding = [q for q in (*self._readings, *self._fixed) if self._finds(q, name, key)]
+        return bool(finding) and not any(self._uses(query, name, key) for query in finding)
+
+    def rated_parameters(self) -> dict[str, set[str]]:
+        """For each optimizer that has a learning rate, the names of its parameters."""
+        rated: dict[str, set[str]] = {}
+        for query in self._readings:
+            if query.parameter and self._lookup.tree[query.reader].role == "optimizer":
+                rated.setdefault(query.reader, set()).add(query.parameter)
+        return rated
+
+    def optimizer_rates(self) -> dict[str, Query]:
+        """For each such optimizer, the query for the rate at its own node."""
+        rates = sorted((q for q in self._readings if q.parameter), key=lambda q: len(q.keys))
+        names = [node.name for node in self._lookup.tree if node.role == "optimizer"]
+        names = [name for name in names if any(q.reader == name for q in rates)]
+        own = {name: next(q for q in rates if q.reader == name) for name in names}
+        at_node = {name: replace(query, start=name) for name, query in own.items()}
+        return {
+            n: q if q.default is not REQUIRED or any(self._lookup.search(q)) else own[n]
+            for n, q in at_node.items()
+        }
+
+    def scale_rates(self, factors: Mapping[str, float]) -> None:
+        with self._changing():
+            for parameter, factor in factors.items():
+                self.rate_factors[parameter] = self.rate_factors.get(parameter, 1.0) * float(factor)
+
+    @contextmanager
+    def schedules_at_their_peaks(self) -> Iterator[None]:
+        """From the next change on, scheduled rates stand still."""
+        self._at_peaks = True
+        try:
+            yield
+        finally:
+            with self._changing():
+                self._at_peaks = False
+
     def explain(self, name: str, key: str) -> Explanation:
-        query = self._query_at(name, key)
+        return self.explanation(self._query_at(name, key))
+
+    def explanation(self, query: Query) -> Explanation:
         setting = self._lookup.resolve(query)
         shadowed = tuple(self._lookup.search(query))[1:]
-        if key == SCALE:
+        if query.keys == (SCALE,):
             scales = [self._now(scale.value) for scale in self._lookup.search(query)]
-            return Explanation(math.prod(scales), setting.source, key)
+            return Explanation(math.prod(scales), setting.source, SCALE)
         scheduled = isinstance(setting.value, Schedule) or (
             query.kind.tunable and callable(setting.value)
         )

@@ -269,6 +269,10 @@ class NodeView:
         if "parameter" in target.tags:
             self.graph.is_trainable(self.name)
             inits = [*self._inherited_inits(), *inits, XavierUniformInit()]
+        if (stored := self.graph.stored) is not None:
+            if target.name not in stored or stored[target.name].shape != target.shape:
+                raise TreeError(f"the file holds no {target.name!r} of shape {target.shape}")
+            return stored[target.name]
         init = next((init for init in inits if init.applies_to(target)), None)
         if init is None:
             return np.zeros(target.shape, self.dtype)

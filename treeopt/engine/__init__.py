@@ -11,7 +11,7 @@ from aesara.tensor.special import log_softmax, softmax
 from treeopt.engine import gradient_repairs, lowering
 from treeopt.engine.branch import branch, select
 from treeopt.engine.convolution import Convolve, ConvolveBack
-from treeopt.engine.derivatives import Rop, backpropagate, grad, hessian_product
+from treeopt.engine.derivatives import Rop, backpropagate, grad, hessian_product, stabilized
 from treeopt.engine.functions import BACKENDS, Backend, function
 from treeopt.engine.gathering import Reorder, TakeRows
 from treeopt.engine.graph import (
@@ -20,6 +20,7 @@ from treeopt.engine.graph import (
     Tensor,
     applications,
     deep_recursion,
+    depending_on,
     is_elementwise,
     is_float,
     is_local,
@@ -44,7 +45,7 @@ from treeopt.engine.random import Random, derive_key, key_at, next_key
 from treeopt.engine.scan import scan
 from treeopt.engine.shapes import ShapeProbe
 from treeopt.engine.squashing import is_read_as_logits, squashing_of
-from treeopt.engine.state import create_shared, read, shape_of
+from treeopt.engine.state import create_shared, is_finite, read, shape_of
 from treeopt.engine.windows import Window
 
 __all__ = [
@@ -79,6 +80,7 @@ __all__ = [
     "deep_recursion",
     "default_dtype",
     "default_float",
+    "depending_on",
     "derive_key",
     "disconnected_grad",
     "function",
@@ -86,6 +88,7 @@ __all__ = [
     "gradient_repairs",
     "hessian_product",
     "is_elementwise",
+    "is_finite",
     "is_float",
     "is_local",
     "is_read_as_logits",
@@ -106,6 +109,7 @@ __all__ = [
     "softmax",
     "source_of",
     "squashing_of",
+    "stabilized",
     "startup",
     "undeclared",
 ]

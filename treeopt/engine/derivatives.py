@@ -42,6 +42,11 @@ def _stabilization(watched: set[Tensor]) -> Substitution:
     return Substitution({variable: variable for variable in ancestors(inner)}, rewrite)
 
 
+def stabilized(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """The expressions as they are differentiated and compiled."""
+    return _stabilization(set())(outputs)
+
+
 def grad(cost: Tensor | None, wrt: Any, **options: Any) -> Any:
     """`aesara.grad`, on a stabilized graph of any depth; each gradient has its variable's dtype."""
     variables = _as_list(wrt)

@@ -80,15 +80,20 @@ def leaves(outputs: Iterable[Tensor]) -> list[Tensor]:
     return [v for v in found if v.owner is None and not isinstance(v, Constant)]
 
 
+def depending_on(outputs: Iterable[Tensor], sources: Iterable[Tensor]) -> set[Tensor]:
+    """The sources, and every variable on the way to `outputs` that is computed from one."""
+    given = set(sources)
+    reached = set(given)
+    for node in applications(outputs, given):
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
+
+
 def is_local(output: Tensor, sources: Iterable[Tensor]) -> bool:
     """Whether each element of `output` depends only on the same element of each source."""
-    reached = set(sources)
-    for node in applications([output], set(reached)):
-        if not reached.isdisjoint(node.inputs):
-            if not isinstance(node.op, Elemwise):
-                return False
-            reached.update(node.outputs)
-    return True
+    given = set(sources)
+    return all(isinstance(v.owner.op, Elemwise) for v in depending_on([output], given) - given)
 
 
 def label_origin(outputs: Iterable[Tensor], origin: str) -> None:

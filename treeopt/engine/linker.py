@@ -1,6 +1,7 @@
 """The linker that runs an `aesara.function` as one XLA program over device-resident state."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,6 +21,14 @@ from treeopt.errors import GraphError
 def compiler_options() -> dict[str, Any]:
     """Options for our programs alone; XLA's global flags belong to the user."""
     return {"xla_cpu_prefer_vector_width": 512}
+
+
+def in_background(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    worker = ThreadPoolExecutor(1)
+    try:
+        return worker.submit(work, *arguments)
+    finally:
+        worker.shutdown(wait=False)
 
 
 class Result(NamedTuple):
@@ -44,6 +53,7 @@ class Program:
         self._state_cells: list[Any] = [cells[v] for v in updates]
         self._constant_cells: list[Any] = [cells[v] for v in self._constants]
         self._messages: list[str] = []
+        self._prepared: dict[Any, Any] = {}
         self.jit_fn = jax.jit(self.step, donate_argnums=0, compiler_options=compiler_options())
 
     def step(self, state: list[Any], constants: list[Any], arguments: list[Any]) -> Result:
@@ -62,6 +72,14 @@ class Program:
         """The current `state` and `constants` for `step`."""
         state = [cell.resident() for cell in self._state_cells]
         return state, [cell.resident() for cell in self._constant_cells]
+
+    def prepare(self, arguments: list[Any]) -> None:
+        """Compile for arguments of these shapes, in a thread, so that Ctrl-C is heard meanwhile."""
+        shapes = tuple(argument.shape for argument in arguments)
+        if shapes not in self._prepared:
+            with jax.enable_x64(True):
+                lowered = self.jit_fn.lower(*self.operands(), arguments)
+            self._prepared[shapes] = in_background(lowered.compile).result()
 
     def output_shapes(self, arguments: list[Any]) -> list[tuple[int, ...]]:
         """The shapes that the outputs would have for these arguments. Nothing is compiled."""

@@ -1,16 +1,15 @@
 """Runs a compiled function over many batches in one dispatch."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from aesara.compile.function.types import Function
 
-from treeopt.engine.linker import Program, Result, compiler_options
+from treeopt.engine.linker import Program, Result, compiler_options, in_background
 from treeopt.engine.rows import Rows, to_device
 
 
@@ -44,34 +43,59 @@ class BatchLoop:
             return
         loop = jax.jit(partial(self._loop, batch_size), donate_argnums=0)
         with jax.enable_x64(True):
-            lowered = loop.lower(*self._function.vm.operands(), data, order, np.zeros(2, "int64"))
-        compiler = ThreadPoolExecutor(1)
-        self._executables[signature] = compiler.submit(lowered.compile, compiler_options())
-        compiler.shutdown(wait=False)
+            lowered = loop.lower(
+                *self._function.vm.operands(), data, order, np.zeros(2, "int64"), self.zero()
+            )
+        self._executables[signature] = in_background(lowered.compile, compiler_options())
 
     def wait_until_compiled(self) -> None:
         for executable in self._executables.values():
             executable.result()
 
+    def zero(self) -> np.ndarray:
+        """A total to start from."""
+        return np.zeros(self._function.outputs[0].variable.type.shape, "float64")
+
     def run(
-        self, data: Sequence[Any], order: Any, batch_size: int, start: int, steps: int
+        self,
+        data: Sequence[Any],
+        order: Any,
+        batch_size: int,
+        start: int,
+        steps: int,
+        total: np.ndarray,
     ) -> np.ndarray:
-        """Take `steps` batches of the rows that `order` lists, from its position `start`."""
+        """Take `steps` batches of the rows that `order` lists, from its position `start`.
+
+        Outputs are added to `total` one by one, so how a run is cut up does not change its sum.
+        """
+        stop = start + steps * batch_size
         if not self._on_device:
-            starts = range(start, start + steps * batch_size, batch_size)
-            batches = (self._batch(data, order[i : i + batch_size]) for i in starts)
-            return np.sum([self._function(*batch)[0] for batch in batches], axis=0)
+            for position in range(start, stop, batch_size):
+                total = total + self._function(*self.batch_at(data, order, batch_size, position))[0]
+            return total
         self.prepare(data, order, batch_size)
         executable = self._executables[_signature(data, order, batch_size)].result()
-        span = np.array([start, start + steps * batch_size], "int64")
-        [total] = self._function.vm.execute(executable, data, order, span)
-        return total
+        return self._function.vm.execute(
+            executable, data, order, np.array([start, stop], "int64"), total
+        )[0]
+
+    def batch_at(self, data: Sequence[Any], order: Any, size: int, start: int) -> list[np.ndarray]:
+        with jax.enable_x64(True):
+            return [np.asarray(array) for array in self._batch(data, order[start : start + size])]
 
     def _batch(self, data: Sequence[Any], rows: Any) -> list[Any]:
         return [a[rows] if cut else a for a, cut in zip(data, self._batched, strict=True)]
 
     def _loop(
-        self, batch_size: int, state: Any, constants: Any, data: Any, order: Any, span: Any
+        self,
+        batch_size: int,
+        state: Any,
+        constants: Any,
+        data: Any,
+        order: Any,
+        span: Any,
+        total: Any,
     ) -> Result:
         program = self._function.vm
 
@@ -87,8 +111,7 @@ class BatchLoop:
         def unfinished(carry: tuple[Any, Result]) -> Any:
             return (carry[0] < span[1]) & (carry[1].fault == 0)
 
-        [output] = program.outputs
-        first = Result(state, [jnp.zeros(output.type.shape, "float64")], np.int32(0))
+        first = Result(state, [total], np.int32(0))
         return jax.lax.while_loop(unfinished, take_step, (span[0], first))[1]
 
 

@@ -14,7 +14,14 @@ from aesara.tensor.elemwise import DimShuffle
 from aesara.tensor.math import Dot
 
 from treeopt.engine.derivatives import backpropagate
-from treeopt.engine.graph import Substitution, Tensor, applications, carries_gradient, made_by
+from treeopt.engine.graph import (
+    Substitution,
+    Tensor,
+    applications,
+    carries_gradient,
+    depending_on,
+    made_by,
+)
 from treeopt.engine.subgraph import Subgraph, boundary
 from treeopt.engine.tracing import NestedFaults, cast, lower
 
@@ -158,10 +165,7 @@ def scan(
     """
     outputs = [following for _, following in states.values()] + list(results)
     given = {*sequences, *states}
-    varying = set(given)
-    for node in applications(outputs, given):
-        if not varying.isdisjoint(node.inputs):
-            varying.update(node.outputs)
+    varying = depending_on(outputs, given)
     fixed = {v for v in ancestors(outputs, given) if v not in varying}
     captured = [v for v in boundary(outputs, fixed | given) if v not in given]
     step = Subgraph([*sequences, *states, *captured], outputs)

@@ -33,8 +33,12 @@ class Cell(list[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Cell, ([self.copy_to_host()],)
 
+    def peek(self) -> np.ndarray:
+        """The value, perhaps in the device's own memory: drop it before the next call."""
+        return np.asarray(self[0] if self.device_value is None else self.device_value)
+
     def copy_to_host(self) -> np.ndarray:
-        return np.array(self[0] if self.device_value is None else self.device_value)
+        return self.peek().copy()
 
     def resident(self) -> jax.Array:
         if self.device_value is None:
@@ -56,9 +60,19 @@ def create_shared(value: np.ndarray, name: str) -> Tensor:
     return _with_cell(TensorSharedVariable(fixed, value, strict=False, name=name))
 
 
-def read(variable: Tensor) -> np.ndarray:
+def read(variable: Tensor, into: np.ndarray | None = None) -> np.ndarray:
     """An independent copy of a shared variable's value, which stays on the device."""
-    return variable.container.storage.copy_to_host()
+    if into is None:
+        return variable.container.storage.copy_to_host()
+    np.copyto(into, variable.container.storage.peek())
+    return into
+
+
+def is_finite(variable: Tensor) -> bool:
+    value = variable.container.storage.peek()
+    if value.size < 1 << 14:
+        return bool(np.isfinite(value).all())
+    return bool(np.isfinite(value.min()) and np.isfinite(value.max()))  # with no temporary
 
 
 def shape_of(variable: Tensor) -> tuple[int, ...]:

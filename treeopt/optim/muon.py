@@ -1,11 +1,14 @@
 """Muon."""
 
 import math
+from typing import Annotated
 
 from treeopt.engine import Tensor, at
-from treeopt.fields import Count, Decay, NonNegative, Rate
+from treeopt.fields import Decay, Kind, NonNegative, Rate, is_whole
 from treeopt.optim.adam import Adam
 from treeopt.optim.step import Step
+
+_ITERATIONS = Kind("a whole number from 1 to 100", lambda n: is_whole(n) and 1 <= n <= 100)
 
 
 class Muon(Adam):
@@ -14,7 +17,7 @@ class Muon(Adam):
     prefix = "muon"
     learning_rate: Rate = 0.02
     momentum: Decay = 0.95
-    newton_schulz_steps: Count = 5
+    newton_schulz_steps: Annotated[int, _ITERATIONS] = 5
     weight_decay: NonNegative = 0.0
 
     def delta(self, step: Step) -> Tensor:

@@ -11,7 +11,8 @@ from treeopt.core.compiled import NetworkFunction
 from treeopt.core.network import Entry, Network
 from treeopt.errors import DataError, TreeError
 from treeopt.fields import Count, Natural, check
-from treeopt.train.data import Batches, Dataset, supplies
+from treeopt.train.batches import Batches
+from treeopt.train.data import Dataset, supplies
 from treeopt.train.scores import Scores, as_metrics
 
 BATCH_SIZE = 1024
@@ -61,6 +62,7 @@ class Evaluation:
         costs: tuple[str, ...] | None = None,
         averaged: bool = False,
         required: frozenset[str] = frozenset(),
+        deterministic: bool = True,
     ) -> None:
         """A cost is left out if the data lacks its inputs, unless those are `required`."""
         self._network = network
@@ -74,18 +76,19 @@ class Evaluation:
             return scores, network.function(
                 None,
                 [scores.totals()],
+                deterministic=deterministic,
                 givens=_averages(network, averaged),
                 respects_masks=scores.respect_masks,
             )
 
         self.scores, function = network.cached(
-            (Evaluation, metrics, supplied, costs, averaged), build
+            (Evaluation, metrics, supplied, costs, averaged, deterministic), build
         )
-        self._batches = Batches(self.dataset, function, batch_size)
+        self.batches = Batches(self.dataset, function, batch_size)
 
     def __call__(self, seed: Any = None) -> dict[str, float]:
         with seeded(self._network, seed):
-            return self.scores.means(self._batches.total())
+            return self.scores.means(self.batches.total())
 
 
 def _averages(network: Network, averaged: bool) -> dict[Any, Any]:

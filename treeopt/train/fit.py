@@ -1,19 +1,23 @@
 """`fit`."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from treeopt.core.history import History
 from treeopt.core.network import Network
 from treeopt.errors import DataError, HyperparameterError
 from treeopt.fields import Count, Flag, Natural, check
+from treeopt.train.callbacks import Callback
+from treeopt.train.checkpoints import PathArgument, as_path, save
 from treeopt.train.evaluation import Evaluation, check_optional
-from treeopt.train.pacing import interrupt_deferred
 from treeopt.train.progress import Progress
+from treeopt.train.resuming import resume
+from treeopt.train.run import Run
 from treeopt.train.scores import as_metrics
-from treeopt.train.trainer import Trainer
-from treeopt.train.turns import costs_in
+from treeopt.train.trainer import Diverged, Trainer
+from treeopt.train.turns import as_turns, costs_in
 
 
 def fit(
@@ -28,6 +32,9 @@ def fit(
     shuffle: bool = True,
     optimizers: Sequence[str] | None = None,
     metrics: Any = (),
+    callbacks: Sequence[Callback] = (),
+    checkpoint: PathArgument | None = None,
+    checkpoint_every: int | None = None,
     progress: bool = True,
 ) -> History:
     """Train the network, and return the history of this call.
@@ -43,14 +50,28 @@ def fit(
         shuffle: Whether each pass takes the rows in a new order.
         optimizers: Names of optimizers that take turns, one batch each. By default all run on each.
         metrics: Names such as "accuracy", or functions of a symbolic prediction and target.
+        callbacks: Such as `Rollback()` and `EarlyStopping()`. They are called in this order.
+        checkpoint: A file to save to after each epoch, and to resume from if it exists.
+        checkpoint_every: Also save after each this many steps.
         progress: Whether to show a progress bar.
+
+    Raises:
+        DivergenceError: A step was not finite. The network is left as it was before that step.
     """
     check_optional(Natural, "fit", epochs=epochs, until_epoch=until_epoch)
-    check_optional(Count, "fit", steps_per_epoch=steps_per_epoch, batch_size=batch_size)
+    check_optional(
+        Count,
+        "fit",
+        steps_per_epoch=steps_per_epoch,
+        batch_size=batch_size,
+        checkpoint_every=checkpoint_every,
+    )
     check(Flag, "fit", shuffle=shuffle)
     if epochs is not None and until_epoch is not None:
         raise HyperparameterError("fit takes either epochs or until_epoch, not both")
-    metrics, turns = as_metrics(metrics), _as_turns(optimizers)
+    if checkpoint_every and checkpoint is None:
+        raise HyperparameterError("fit: 'checkpoint_every' needs a 'checkpoint' to save to")
+    metrics, turns, callbacks = as_metrics(metrics), as_turns(optimizers), _as_callbacks(callbacks)
     trainer = Trainer(network, train, batch_size, shuffle, steps_per_epoch, turns, metrics)
     validation = None
     if valid is not None:
@@ -66,6 +87,8 @@ def fit(
         except DataError as error:
             raise DataError(f"in the validation data, {error}") from None
 
+    if checkpoint is not None:
+        resume(network, as_path(checkpoint), trainer)
     done = network.position.epochs
     last = done + (1 if epochs is None else epochs) if until_epoch is None else until_epoch
     used_up = trainer.dataset.is_one_shot and not steps_per_epoch
@@ -74,32 +97,38 @@ def fit(
             "a generator or other iterator lasts for one epoch only: pass a list of batches, or an "
             "object whose __iter__ starts again"
         )
-    history = History()
-    if last <= done:
-        return history
-    trainer.take_up()
-    steps = trainer.steps_per_epoch and (
-        trainer.steps_per_epoch * (last - done) - network.position.steps_into_epoch
-    )
-    with closing(Progress(progress, steps, last)) as bar:
-        for epoch in range(done + 1, last + 1):
-            while taken := trainer.advance():
-                bar.advance(taken)
-            scores = trainer.epoch_scores()
-            if validation:
-                held_out = validation(seed=(network.seed, "validation"))
-                scores |= {f"valid_{name}": value for name, value in held_out.items()}
-            with interrupt_deferred():
-                trainer.end_epoch()
-                for record in (history, network.history):
-                    record.append(epoch, scores)
-            bar.show(epoch, scores)
-    return history
+    _keep_or_drop_callback_states(network, validation, resumable=checkpoint is not None)
+    saver = None if checkpoint is None else partial(save, network, checkpoint)
+    run = Run(network, trainer, validation, callbacks, saver, checkpoint_every)
+    steps = trainer.steps_per_epoch and trainer.steps_per_epoch * (last - done)
+    with Progress(progress and last > done, steps, last) as bar:
+        try:
+            run.train(last, bar)
+        except (KeyboardInterrupt, DataError):
+            with suppress(Diverged):
+                trainer.verify()
+            network.history.run_state["interrupted"] = True
+            raise
+    return run.history
 
 
-def _as_turns(optimizers: Sequence[str] | None) -> tuple[str, ...] | None:
-    if optimizers is None:
-        return None
-    if not optimizers:
-        raise HyperparameterError("fit: 'optimizers' must name at least one optimizer")
-    return (optimizers,) if isinstance(optimizers, str) else tuple(optimizers)
+def _as_callbacks(callbacks: Any) -> list[Callback]:
+    callbacks = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    for callback in callbacks:
+        if not isinstance(callback, Callback):
+            raise HyperparameterError(f"fit: {callback!r} is not an instance of treeopt.Callback")
+        check_optional(Count, type(callback).__name__, every=callback.every)
+    return callbacks
+
+
+def _keep_or_drop_callback_states(
+    network: Network, validation: Evaluation | None, resumable: bool
+) -> None:
+    """Callbacks go on where they were only in the same run, with scores that can be compared."""
+    state, identity = network.history.run_state, None
+    if validation and not validation.dataset.is_stream:
+        identity = validation.batches.fingerprint()
+    goes_on = state.pop("interrupted", False) or resumable
+    if not goes_on or state.get("validation") != identity:
+        state["callbacks"] = {}
+    state["validation"] = identity

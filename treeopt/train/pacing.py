@@ -19,6 +19,13 @@ class Span(NamedTuple):
     batch_size: int = 1
     start: int = 0
     steps: int = 1
+    held_bytes: int = 0
+    """The memory that keeping this span keeps in use, beyond the data set's own."""
+
+    def split(self, steps: int) -> tuple["Span", "Span | None"]:
+        """The first steps, and any others."""
+        rest = self._replace(start=self.start + steps * self.batch_size, steps=self.steps - steps)
+        return self._replace(steps=steps), rest if rest.steps else None
 
 
 class Pace:
@@ -29,9 +36,7 @@ class Pace:
 
     def split(self, span: Span, limit: int | None = None) -> tuple[Span, Span | None]:
         """The part of a span to run now, of at most `limit` steps, and the rest."""
-        steps = min(span.steps, self.steps, limit or span.steps)
-        rest = span._replace(start=span.start + steps * span.batch_size, steps=span.steps - steps)
-        return span._replace(steps=steps), rest if rest.steps else None
+        return span.split(min(span.steps, self.steps, limit or span.steps))
 
     @contextmanager
     def timing(self, span: Span) -> Iterator[None]:

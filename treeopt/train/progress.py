@@ -2,19 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 
 class Progress:
     """One bar over all the steps of a `fit`, in a terminal or a notebook."""
 
-    def __init__(self, shown: bool, steps: int | None, last_epoch: int) -> None:
+    def __init__(self, shown: bool, steps: int | None, last_epoch: int, unit: str = "step") -> None:
         self._last_epoch = last_epoch
         self._bar: Any = None
         if shown:
             with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets text
                 from tqdm.auto import tqdm
-            self._bar = tqdm(total=steps, unit="step", dynamic_ncols=True)
+            self._bar = tqdm(total=steps, unit=unit, dynamic_ncols=True)
 
     def advance(self, steps: int) -> None:
         if self._bar is not None:
@@ -27,6 +27,9 @@ class Progress:
                 {key: f"{value:.4g}" for key, value in scores.items()}, refresh=False
             )
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()

@@ -101,7 +101,11 @@ class Scores:
                     entries += [at.cast(mean, "float64") * weight, weight]
                 else:
                     entries += [at.constant(0, dtype="float64")] * 2
-        return at.stack(entries) if entries else at.constant(np.zeros(0))
+        return engine.Declare((len(entries),))(at.stack(entries) if entries else at.zeros(0))
+
+    def costs_are_finite(self, totals: np.ndarray) -> bool:
+        count = sum(2 * len(terms) for n, terms in self._terms.items() if self._cost_behind[n] == n)
+        return bool(np.isfinite(totals[:count]).all())
 
     def split(self, totals: np.ndarray) -> dict[str, list[float]]:
         """A vector of totals, by score."""

@@ -9,8 +9,16 @@ from treeopt import engine
 from treeopt.core.compiled import NetworkFunction
 from treeopt.core.network import Network
 from treeopt.engine import at
-from treeopt.errors import TreeError
+from treeopt.errors import HyperparameterError, TreeError
 from treeopt.train.scores import Scores, costs_of
+
+
+def as_turns(optimizers: Sequence[str] | None) -> tuple[str, ...] | None:
+    if optimizers is None:
+        return None
+    if not optimizers:
+        raise HyperparameterError("'optimizers' must name at least one optimizer")
+    return (optimizers,) if isinstance(optimizers, str) else tuple(optimizers)
 
 
 def costs_in(network: Network, turns: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -19,9 +27,21 @@ def costs_in(network: Network, turns: Sequence[str] | None) -> tuple[str, ...] |
 
 
 def training_function(
-    network: Network, turns: Sequence[str] | None, metrics: Sequence[Any], supplied: Collection[str]
+    network: Network,
+    turns: tuple[str, ...] | None,
+    metrics: tuple[Any, ...],
+    supplied: frozenset[str],
 ) -> tuple[Scores, NetworkFunction]:
     """With `turns`, a counter picks the one optimizer that each step runs."""
+    return network.cached(
+        (training_function, turns, metrics, supplied),
+        lambda: _compile(network, turns, metrics, supplied),
+    )
+
+
+def _compile(
+    network: Network, turns: Sequence[str] | None, metrics: Sequence[Any], supplied: Collection[str]
+) -> tuple[Scores, NetworkFunction]:
     graph = network.graph
     names = list(dict.fromkeys(turns or ()))
     steps = [network.update([name], False) for name in names] or [network.update(True, False)]

@@ -1,0 +1,162 @@
+"""Training one tree at many settings."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from treeopt.core.history import History
+from treeopt.core.network import Network
+from treeopt.core.node import NodeImpl
+from treeopt.core.tree import Tree
+from treeopt.errors import DataError, DivergenceError, HyperparameterError
+from treeopt.fields import Count, comparable, freeze, is_number
+from treeopt.train.callbacks import as_loss, watched_name
+from treeopt.train.evaluation import check_optional, evaluate
+from treeopt.train.fit import fit
+from treeopt.train.progress import Progress
+
+_Settings = dict[tuple[str, str], Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    table: list[dict[str, Any]]
+    """A row for each member, best first: its settings, "seed", final scores and "diverged"."""
+    best: Network | None
+    """The trained network of the first row, or None if every member diverged."""
+
+    def __repr__(self) -> str:
+        return tabulate(self.table, headers="keys", floatfmt=".4g")
+
+
+def sweep(
+    tree: NodeImpl,
+    train: Any,
+    valid: Any = None,
+    *,
+    space: Mapping[str, Any],
+    samples: int | None = None,
+    seeds: Sequence[int] = (0,),
+    monitor: str = "valid_cost",
+    mode: str = "auto",
+    dtype: str = "float32",
+    progress: bool = True,
+    **options: Any,
+) -> Sweep:
+    """Train the tree at each setting and seed. Members that differ only in numbers compile once.
+
+    Args:
+        space: The values to try for each "key", which is set on the root, or "node:key".
+        samples: Draw this many settings, in place of the full grid. A key may then have a SciPy
+            distribution in place of a list.
+        monitor: The score, of the trained network, by which members are ranked.
+        options: For `fit`, such as `epochs`, `metrics` and `callbacks`.
+    """
+    check_optional(Count, "sweep", samples=samples)
+    if isinstance(train, Iterator) or isinstance(valid, Iterator):
+        raise DataError("a sweep reads its data many times, so that cannot be a generator")
+    if "checkpoint" in options:
+        raise HyperparameterError("the members of a sweep cannot share one checkpoint")
+    members = list(itertools.product(_choices(space, samples), seeds))
+    if not members:
+        raise HyperparameterError("sweep: there is no setting or no seed to try")
+    workers: list[tuple[Any, Network]] = []
+    ranked, best, lowest = [], None, math.inf
+    with Progress(progress, len(members), len(members), unit="run") as bar:
+        for choice, seed in members:
+            settings = {
+                place: value for key, value in choice.items() for place in _places(tree, key)
+            }
+            member = _configured(tree, settings).network(seed, dtype)
+            worker = _worker_for(member, settings, workers)
+            scores = _trained(worker, train, valid, options)
+            name = watched_name(monitor, list(scores), "sweep") if scores else monitor
+            loss = as_loss(name, scores.get(name, math.nan), mode)
+            ranked.append((loss, {**choice, "seed": seed, **scores, "diverged": not scores}))
+            if loss < lowest:
+                member.set_values(worker.get_values())
+                member.history, best, lowest = worker.history, member, loss
+            bar.advance(1)
+    return Sweep([row for _, row in sorted(ranked, key=lambda pair: pair[0])], best)
+
+
+def _choices(space: Mapping[str, Any], samples: int | None) -> list[dict[str, Any]]:
+    for key, values in space.items():
+        is_list = isinstance(values, list | tuple | range | np.ndarray) and len(values) > 0
+        if not is_list and not (samples and hasattr(values, "rvs")):
+            raise HyperparameterError(
+                f"sweep: {key!r} needs a list of values or, with `samples`, a distribution"
+            )
+    if samples is None:
+        rows: Any = itertools.product(*space.values())
+    else:
+        rng = np.random.default_rng(0)
+        rows = (
+            [
+                v.rvs(random_state=rng) if hasattr(v, "rvs") else v[rng.integers(len(v))]
+                for v in space.values()
+            ]
+            for _ in range(samples)
+        )
+    return [dict(zip(space, map(freeze, row), strict=True)) for row in rows]
+
+
+def _places(tree: NodeImpl, entry: str) -> list[tuple[str, str]]:
+    """A bare key goes on the root, unless optimizers set it themselves."""
+    name, _, key = entry.rpartition(":")
+    setters = [n.name for n in tree.walk() if n.role == "optimizer" and key in n.hyperparameters]
+    return [(node, key) for node in ([name] if name else setters or [tree.name])]
+
+
+def _configured(root: NodeImpl, settings: _Settings) -> NodeImpl:
+    for (name, key), value in settings.items():
+        tree = Tree(root)
+        root = tree.replaced(name, tree[name].with_settings({key: value}))
+    return root
+
+
+def _worker_for(
+    member: Network, settings: _Settings, workers: list[tuple[Any, Network]]
+) -> Network:
+    """A network that may have been compiled already, put in the member's first state."""
+    tuning = member.graph.tuning
+    for name, key in settings:
+        if tuning.is_shadowed(name, key):
+            raise HyperparameterError(f"sweep: {key!r} on {name!r} is shadowed everywhere")
+    numbers = {
+        place: v for place, v in settings.items() if is_number(v) and tuning.can_change(*place)
+    }
+    start = member.get_values()
+    kind = list(start), comparable({p: v for p, v in settings.items() if p not in numbers})
+    worker = next((network for other, network in workers if other == kind), None)
+    if worker is None:
+        workers.append((kind, worker := member.root.network(member.seed, member.dtype)))
+    worker.set_values(start)
+    worker.history = History()
+    for (name, key), value in numbers.items():
+        worker.update_hyperparameters(name, **{key: value})
+    return worker
+
+
+def _trained(
+    network: Network, train: Any, valid: Any, options: Mapping[str, Any]
+) -> dict[str, float]:
+    """The final scores, or none if training diverged."""
+    try:
+        history = fit(network, train, valid, progress=False, **options)
+    except DivergenceError:
+        return {}
+    scores = {name: series[-1] for name, series in history.items()}
+    # A callback may have restored other weights since the last epoch was scored.
+    prefix, data = ("", train) if valid is None else ("valid_", valid)
+    if options.get("callbacks"):
+        final = evaluate(
+            network, data, options.get("metrics", ()), options.get("batch_size", 128), seed=0
+        )
+        scores |= {prefix + name: value for name, value in final.items()}
+    return scores
