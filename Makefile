@@ -16,7 +16,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
+	$(BIN)/pip install -q -e ".[bench]"
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.calls
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

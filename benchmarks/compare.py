@@ -4,34 +4,54 @@ import argparse
 import importlib
 import multiprocessing
 import os
+import resource
 import statistics
 import sys
 import time
+import timeit
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, redirect_stderr
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from benchmarks.workloads import WORKLOADS, Workload
 
-CONTESTANTS = ("treeopt", "torch-eager", "torch-compiled", "jax-optax", "jax-scan")
-NOT_PEERS = ("treeopt", "jax-scan")
-EPOCHS_PER_ROUND = 3
+CONTESTANTS = ("treeopt", "torch-eager", "torch-compiled", "keras", "jax-optax", "jax-scan")
+NOT_PEERS = ("treeopt", "treeopt-bfloat16", "jax-scan")
+EPOCHS_PER_ROUND = 2
+STEP = "Milliseconds a step"
 # ESGD's probes are random, and each framework draws its own.
 LOSS_TOLERANCE = {"adam": 0.02, "sgd": 0.02, "esgd": 0.05}
 
 _worker: dict[str, Any] = {}
 
 
-def start(name: str, workload: Workload) -> float:
-    """In a worker: build the model and train one epoch in order, which also compiles."""
+def start(name: str, workload: Workload) -> tuple[float, float]:
+    """In a worker: the loss of a first epoch in order, and the seconds from nothing to one step."""
     framework, _, variant = name.partition("-")
     module = importlib.import_module(f"benchmarks.with_{framework}")
+    data, weights, started = workload.data(), workload.weights(), time.perf_counter()
+    contestant = module.Contestant(workload, weights, variant)
     _worker.update(
-        contestant=module.Contestant(workload, workload.weights(), variant), data=workload.data()
+        contestant=contestant, data={k: v[: workload.batch_size] for k, v in data.items()}
     )
-    return train(1, shuffle=False)[0]
+    train(1, shuffle=False)
+    first_step = time.perf_counter() - started
+    _worker.update(data=data)
+    return train(1, shuffle=False)[0], first_step
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def sgemm_rate() -> float:
+    """In a worker: the best floating-point operations a second of a large float32 product."""
+    matrix = np.ones((2048, 2048), "float32")
+    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
 
 
 def train(epochs: int, shuffle: bool) -> tuple[float, float]:
@@ -42,48 +62,91 @@ def train(epochs: int, shuffle: bool) -> tuple[float, float]:
         return loss, time.perf_counter() - started
 
 
-def race(workload: Workload, names: list[str], rounds: int) -> dict[str, float]:
-    """Each contestant's median milliseconds a step."""
-    spawn = multiprocessing.get_context("spawn")
+def in_a_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def race(workload: Workload, names: list[str], rounds: int) -> dict[str, dict[str, float]]:
+    """Each table's row: a figure for each contestant."""
+    names = [name for name in names if (name, workload.optimizer) != ("keras", "esgd")]
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        losses = {
+        workers = {name: stack.enter_context(in_a_process()) for name in names}
+        starts = {
             name: worker.submit(start, name, workload).result() for name, worker in workers.items()
         }
+        losses = {name: loss for name, (loss, _) in starts.items()}
         if max(losses.values()) > min(losses.values()) * (1 + LOSS_TOLERANCE[workload.optimizer]):
-            sys.exit(f"{workload.name}: the losses differ, so the work does too: {losses}")
+            sys.exit(f"{workload}: the losses differ, so the work does too: {losses}")
         seconds: dict[str, list[float]] = {name: [] for name in names}
         for _ in range(rounds):
             for name, worker in workers.items():
                 seconds[name].append(worker.submit(train, EPOCHS_PER_ROUND, True).result()[1])
+        peaks = {name: worker.submit(peak_megabytes).result() for name, worker in workers.items()}
     steps = EPOCHS_PER_ROUND * workload.steps
-    return {name: 1000 * statistics.median(times) / steps for name, times in seconds.items()}
+    return {
+        STEP: {name: 1000 * statistics.median(times) / steps for name, times in seconds.items()},
+        "Seconds to the first step, with no cache": {name: s for name, (_, s) in starts.items()},
+        "Peak megabytes": peaks,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=[w.name for w in WORKLOADS])
-    parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS)
+    parser.add_argument(
+        "--contestants", nargs="+", choices={*CONTESTANTS, *NOT_PEERS}, default=CONTESTANTS
+    )
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--fresh", type=int, metavar="SEED", help="draw new shapes at random")
+    parser.add_argument("--plot", metavar="FILE", help="draw the speed-ups")
     options = parser.parse_args()
     # Some machines pin OpenBLAS to an old processor.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
+    os.environ["TREEOPT_CACHE_DIR"] = ""
+    with in_a_process() as worker:
+        rate = worker.submit(sgemm_rate).result()
 
-    rows = []
-    for workload in WORKLOADS:
+    tables: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for position, workload in enumerate(WORKLOADS):
         if options.workloads and workload.name not in options.workloads:
             continue
-        times = race(workload, options.contestants, options.rounds)
-        row: dict[str, Any] = {"workload": workload.name, **times}
+        if options.fresh is not None:
+            workload = workload.redrawn(np.random.default_rng([options.fresh, position]))
+        results = race(workload, options.contestants, options.rounds)
+        times = results[STEP]
         peers = [time for name, time in times.items() if name not in NOT_PEERS]
-        if peers and "treeopt" in times:
-            row["speed-up"] = min(peers) / times["treeopt"]
-        rows.append(row)
-    print("Milliseconds a step; the speed-up is over the fastest peer, which jax-scan is not.\n")
-    print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=".3g"))
-    if "speed-up" in rows[0]:
-        print(f"\nGeometric mean: {statistics.geometric_mean(row['speed-up'] for row in rows):.2f}")
+        times["floor"] = 1000 * workload.flops() / rate
+        if "treeopt" in times:
+            times["over floor"] = times["treeopt"] / times["floor"]
+            times |= {"speed-up": min(peers) / times["treeopt"]} if peers else {}
+        print(
+            workload, {name: float(f"{time:.3g}") for name, time in times.items()}, file=sys.stderr
+        )
+        for title, row in results.items():
+            tables[title].append({"workload": workload.name, **row})
+    for title, rows in tables.items():
+        table = tabulate(rows, "keys", "github", ".3g" if "econds" in title else ".0f")
+        print(f"\n{title}\n\n{table}")
+    print(f"\nThe floor is the step's matrix products at {rate / 1e9:.0f} GFLOP/s.")
+    if "speed-up" in tables[STEP][0]:
+        mean = statistics.geometric_mean(row["speed-up"] for row in tables[STEP])
+        print(f"Speed-up over the fastest peer, which jax-scan is not: geometric mean {mean:.2f}")
+    if options.plot:
+        plot(tables[STEP], options.plot)
+
+
+def plot(rows: list[dict[str, Any]], path: str) -> None:
+    import matplotlib.pyplot as plt  # here, so that it is not in the workers' memory
+
+    figure, axes = plt.subplots(figsize=(7, 3), layout="constrained")
+    bars = axes.barh([row["workload"] for row in rows], [row["speed-up"] for row in rows])
+    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlabel="treeopt's speed over the fastest peer's")
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,10 @@ def tree_of(workload: Workload, optimizer: type | None = None) -> treeopt.NodeIm
 class Contestant:
     def __init__(self, workload: Workload, weights: Arrays, variant: str) -> None:
         self.batch_size = workload.batch_size
-        self.network = tree_of(workload).network()
+        tree = tree_of(workload)
+        self.network = (
+            tree.with_settings({"product_precision": variant}) if variant else tree
+        ).network()
         # The transformer's feed-forward biases are nodes of their own here, and start at 0 too.
         self.network.set_values({k: v for k, v in weights.items() if v.any()})
 

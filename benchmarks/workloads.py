@@ -1,6 +1,6 @@
 """The workloads, described once for all frameworks, with their data and starting weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -68,6 +68,45 @@ class Workload:
         for prefix, shape in weights.items():
             shapes |= {f"{prefix}weight": shape, f"{prefix}bias": shape[1:]}
         return shapes
+
+    def flops(self) -> float:
+        """The multiplications and additions in one step's matrix products, forward and back."""
+        shapes = {name: shape for name, shape in self.shapes().items() if name.endswith("weight")}
+        total = 0.0
+        for name, shape in shapes.items():
+            uses = 1 if name.startswith("fc") else self.example[0]
+            if name.startswith("conv"):
+                uses = (self.example[1] // (1 + name.startswith("conv1"))) ** 2
+            # What reads the input needs no gradient with respect to it.
+            reads_input = name in self._first_weights()
+            total += (name != "embed:weight") * 2 * (3 - reads_input) * uses * np.prod(shape)
+        if self.model == "transformer":
+            total += BLOCKS * 12 * self.example[0] ** 2 * self.example[1]
+        return self.batch_size * total
+
+    def _first_weights(self) -> list[str]:
+        attention = [f"attention0:{part}_weight" for part in ATTENTION_PARTS[:3]]
+        firsts = {"cnn": ["conv0:weight"], "lstm": ["lstm:weight"], "embedding": []}
+        return (firsts | {"transformer": attention}).get(self.model, ["fc0:weight"])
+
+    def redrawn(self, rng: np.random.Generator) -> "Workload":
+        """The same kind of model, with widths, lengths and batch size from 0.7 to 1.4 times."""
+
+        def near(size: int, multiple: int = 1) -> int:
+            return max(1, round(size * 2 ** rng.uniform(-0.5, 0.5) / multiple)) * multiple
+
+        sizes, example = [near(size) for size in self.sizes], [near(n) for n in self.example]
+        if self.model == "autoencoder":
+            sizes = sizes[:5] + sizes[3::-1]
+        elif self.model == "cnn":
+            sizes[0], example = 1, [1, *[near(self.example[1], 4)] * 2]
+        elif self.model == "transformer":
+            sizes[0] = sizes[2] = near(self.sizes[0], HEADS)
+        if self.model in ("lstm", "transformer"):
+            example[1] = sizes[0]
+        return replace(
+            self, sizes=tuple(sizes), example=tuple(example), batch_size=near(self.batch_size)
+        )
 
     def weights(self) -> Arrays:
         rng = np.random.default_rng(1)

@@ -1,9 +1,12 @@
+import os
+
 import jax.monitoring
 import pytest
 from hypothesis import HealthCheck, settings
 
 import treeopt
 
+os.environ["TREEOPT_CACHE_DIR"] = ""
 settings.register_profile(
     "seeded",
     derandomize=True,

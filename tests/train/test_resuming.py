@@ -43,10 +43,7 @@ def assert_same_run(first, second):
 def test_a_process_that_is_killed_20_times_ends_as_an_unbroken_one(tmp_path, request):
     path, rng = tmp_path / "killed" / "run", np.random.default_rng(0)
     command = [sys.executable, "-m", "tests.train.resumable_job", path]
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
+    cache = {"TREEOPT_CACHE_DIR": str(tmp_path / "cache")}
     reached = []
     for attempt in range(20):
         with subprocess.Popen(

@@ -75,7 +75,7 @@ class NetworkFunction:
     def prepare(self, arrays: Sequence[np.ndarray]) -> None:
         """Compile now for checked arrays of these shapes."""
         if self._is_on_device:
-            self.compiled.vm.prepare(
+            self.compiled.vm.executable(
                 buckets.padded(self.inputs, arrays) if self._pads else list(arrays)
             )
 

@@ -2,14 +2,17 @@
 
 from collections import ChainMap
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from treeopt import engine
 from treeopt.core import masks
+from treeopt.core.lookup import Query
 from treeopt.core.node import NodeImpl
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView, Outputs
 from treeopt.errors import TreeError
+from treeopt.fields import one_of
 
 if TYPE_CHECKING:
     from treeopt.core.graph import Graph
@@ -95,8 +98,14 @@ class Scope:
         return replace(training, variable=engine.Declare(training.shape)(joined))
 
 
+def _wants_bfloat16(view: NodeView) -> bool:
+    kinds = one_of("float32", "bfloat16") if view.dtype == "float32" else one_of("float64")
+    query = Query(view.name, view.name, ("product_precision",), default=view.dtype, kind=kinds)
+    return bool(view.graph.tuning.find(query) == "bfloat16")
+
+
 def _run(view: NodeView) -> Outputs:
-    with view.active():
+    with view.active(), engine.products_in_bfloat16(partial(_wants_bfloat16, view)):
         result = view.node.compute_output(view, *view.sources)
         if "default" in view.outputs:
             return view.outputs

@@ -40,6 +40,7 @@ from treeopt.engine.markers import (
 )
 from treeopt.engine.modes import ModeSwitch
 from treeopt.engine.pooling import MaxPool, Spread, SumPool
+from treeopt.engine.precision import products_in_bfloat16
 from treeopt.engine.promotion import default_dtype, default_float
 from treeopt.engine.random import Random, derive_key, key_at, next_key
 from treeopt.engine.scan import scan
@@ -100,6 +101,7 @@ __all__ = [
     "log_softmax",
     "lowering",
     "next_key",
+    "products_in_bfloat16",
     "read",
     "scan",
     "select",

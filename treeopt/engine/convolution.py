@@ -15,6 +15,7 @@ from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 
 from treeopt.engine.graph import Shape, Tensor
+from treeopt.engine.precision import follows_precision, operands
 from treeopt.engine.tracing import lower
 from treeopt.engine.windows import Window
 
@@ -38,6 +39,7 @@ class _Convolution(Op):
         return _Correlate(self.window, self.groups)(x, y)
 
 
+@follows_precision
 class Convolve(_Convolution):
     """y from x and w. The filters are not flipped."""
 
@@ -59,6 +61,7 @@ class Convolve(_Convolution):
         return [self.to_input(y, w, x), self.to_filters(x, y)]
 
 
+@follows_precision
 class ConvolveBack(_Convolution):
     """x, of a given shape, from y and w: the transposed convolution."""
 
@@ -81,6 +84,7 @@ class ConvolveBack(_Convolution):
         return [self.forward(x, w), self.to_filters(x, y), disconnected_type()]
 
 
+@follows_precision
 class _Correlate(_Convolution):
     """w from x and y."""
 
@@ -103,12 +107,14 @@ class _Correlate(_Convolution):
         return [self.to_input(y, w, x), self.forward(x, w)]
 
 
-def _xla_convolve(op: _Convolution, x: Any, w: Any, **geometry: Any) -> Any:
+def _xla_convolve(op: _Convolution, node: Apply, x: Any, w: Any, **geometry: Any) -> Any:
     space = "DHW"[-len(op.window.size) :]
     layouts = (f"N{space}C", f"{space}IO", f"N{space}C")
+    left, right = operands(node, x, w)
     return jax.lax.conv_general_dilated(
-        x,
-        w,
+        left,
+        right,
+        preferred_element_type=x.dtype,
         rhs_dilation=op.window.dilation,
         dimension_numbers=layouts,
         feature_group_count=op.groups,
@@ -119,7 +125,7 @@ def _xla_convolve(op: _Convolution, x: Any, w: Any, **geometry: Any) -> Any:
 @lower.register
 def _convolve(op: Convolve, node: Apply, x: Any, w: Any) -> Any:
     op.window.output_shape(x.shape, None)
-    return _xla_convolve(op, x, w, window_strides=op.window.stride, padding=op.window.padding)
+    return _xla_convolve(op, node, x, w, window_strides=op.window.stride, padding=op.window.padding)
 
 
 # Inside a loop on a CPU, XLA's own gradient convolutions fall back to code that is 30 times slower.
@@ -137,6 +143,7 @@ def _convolve_back(op: ConvolveBack, node: Apply, y: Any, w: Any, shape: Any) ->
         padding.append((window.extent(axis) - 1 - low, int(shape[1 + axis]) + low - spread))
     return _xla_convolve(
         op,
+        node,
         y,
         swapped,
         window_strides=[1 for _ in axes],
@@ -149,5 +156,9 @@ def _convolve_back(op: ConvolveBack, node: Apply, y: Any, w: Any, shape: Any) ->
 def _correlate(op: _Correlate, node: Apply, x: Any, y: Any) -> Any:
     padded, rows = jnp.pad(x, op.window.pads()), op.grouped(y.reshape(-1, y.shape[-1]))
     patches = jnp.concatenate([op.grouped(padded[at]) for _, at in op.window.taps(x.shape)], -1)
-    filters = jnp.einsum("ngi,ngo->igo", patches.reshape(len(rows), op.groups, -1), rows)
+    filters = jnp.einsum(
+        "ngi,ngo->igo",
+        *operands(node, patches.reshape(len(rows), op.groups, -1), rows),
+        preferred_element_type=x.dtype,
+    )
     return filters.reshape(*op.window.size, -1, y.shape[-1])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import aesara
+import numpy as np
 from aesara.compile.function.types import Function, FunctionMaker
 from aesara.compile.mode import Mode
 from aesara.graph.fg import FunctionGraph
@@ -27,8 +28,28 @@ def _stabilize(fgraph: FunctionGraph) -> None:
             fgraph.replace(node.outputs[0], stable)
 
 
+class _DeviceFunction(Function):
+    """Takes a shorter way for plain calls: Aesara's own walks over every shared variable."""
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        inputs = self.vm.inputs
+        if named or len(arguments) != len(inputs) or self.output_keys is not None:
+            return super().__call__(*arguments, **named)
+        if not self.trust_input:
+            pairs = zip(self.input_storage, arguments, strict=False)
+            arguments = tuple(
+                np.asarray(c.type.filter(a, c.strict, c.allow_downcast)) for c, a in pairs
+            )
+        outputs = self.vm.call(arguments)
+        return None if self.return_none else outputs[0] if self.unpack_single else outputs
+
+
 class _DeviceMaker(FunctionMaker):
     """Skips Aesara's rewrites and copies: XLA merges and fuses, and the linker copies outputs."""
+
+    def create(self, *arguments: Any, **options: Any) -> Function:
+        self.function_builder = _DeviceFunction
+        return super().create(*arguments, **options)
 
     @staticmethod
     def prepare_fgraph(inputs: Any, outputs: Any, updates: Any, fgraph: Any, *_: Any) -> None:

@@ -10,10 +10,11 @@ from aesara.gradient import DisconnectedType, ZeroGrad, disconnected_type
 from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 from aesara.tensor.elemwise import Elemwise
-from aesara.tensor.math import MatMul, Max, MaxAndArgmax, Min, Prod
+from aesara.tensor.math import Dot, MatMul, Max, MaxAndArgmax, Min, Prod
 from aesara.tensor.type import discrete_dtypes
 
 from treeopt.engine.graph import Tensor, is_float
+from treeopt.engine.precision import follows_precision
 from treeopt.engine.tracing import lower
 
 
@@ -127,3 +128,5 @@ MaxAndArgmax.L_op = Max.L_op = Min.L_op = _extremum_along_axes
 Prod.L_op = _product
 MatMul.L_op, MatMul.make_node = _matmul, _matmul_node
 ZeroGrad.L_op = lambda self, inputs, outputs, gradients: [at.zeros_like(gradients[0])]
+follows_precision(Dot)
+follows_precision(MatMul)

@@ -1,8 +1,7 @@
 """The linker that runs an `aesara.function` as one XLA program over device-resident state."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -12,23 +11,10 @@ from aesara.graph.fg import FunctionGraph
 from aesara.link.basic import Container
 from aesara.link.jax.linker import JAXLinker
 
+from treeopt.engine.compilation import compile_in_background
 from treeopt.engine.state import Cell
 from treeopt.engine.tracing import collecting_faults, trace
 from treeopt.errors import GraphError
-
-
-@cache
-def compiler_options() -> dict[str, Any]:
-    """Options for our programs alone; XLA's global flags belong to the user."""
-    return {"xla_cpu_prefer_vector_width": 512}
-
-
-def in_background(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    worker = ThreadPoolExecutor(1)
-    try:
-        return worker.submit(work, *arguments)
-    finally:
-        worker.shutdown(wait=False)
 
 
 class Result(NamedTuple):
@@ -53,8 +39,10 @@ class Program:
         self._state_cells: list[Any] = [cells[v] for v in updates]
         self._constant_cells: list[Any] = [cells[v] for v in self._constants]
         self._messages: list[str] = []
-        self._prepared: dict[Any, Any] = {}
-        self.jit_fn = jax.jit(self.step, donate_argnums=0, compiler_options=compiler_options())
+        self._resizable = [
+            c for v, c in cells.items() if isinstance(c, Cell) and None in v.type.shape
+        ]
+        self._executables: dict[Any, Future[Any]] = {}
 
     def step(self, state: list[Any], constants: list[Any], arguments: list[Any]) -> Result:
         """One call as a pure function. If a check fails, the state comes back unchanged."""
@@ -73,13 +61,24 @@ class Program:
         state = [cell.resident() for cell in self._state_cells]
         return state, [cell.resident() for cell in self._constant_cells]
 
-    def prepare(self, arguments: list[Any]) -> None:
-        """Compile for arguments of these shapes, in a thread, so that Ctrl-C is heard meanwhile."""
-        shapes = tuple(argument.shape for argument in arguments)
-        if shapes not in self._prepared:
-            with jax.enable_x64(True):
-                lowered = self.jit_fn.lower(*self.operands(), arguments)
-            self._prepared[shapes] = in_background(lowered.compile).result()
+    def executable(self, arguments: Sequence[np.ndarray]) -> Callable[..., Result]:
+        """`step`, compiled for arguments of these shapes."""
+        shapes = (
+            *[a.shape for a in arguments],
+            *[cell.resident().shape for cell in self._resizable],
+        )
+        if shapes not in self._executables:
+            self._executables[shapes] = self.compile(self.step, list(arguments))
+        return self._executables[shapes].result()
+
+    def compile(self, function: Callable[..., Result], *arguments: Any) -> Future[Any]:
+        """Start compiling a function of (state, constants, *arguments) that donates its state."""
+        with jax.enable_x64(True):
+            lowered = jax.jit(function, donate_argnums=0).lower(*self.operands(), *arguments)
+        return compile_in_background(lowered)
+
+    def call(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.execute(self.executable(arguments), list(arguments))
 
     def output_shapes(self, arguments: list[Any]) -> list[tuple[int, ...]]:
         """The shapes that the outputs would have for these arguments. Nothing is compiled."""
@@ -113,7 +112,7 @@ class Program:
     need_update_inputs = False
 
     def __call__(self) -> list[Any]:
-        outputs = self.execute(self.jit_fn, [cell[0] for cell in self._argument_cells])
+        outputs = self.call([np.asarray(cell[0]) for cell in self._argument_cells])
         return outputs + self._state_cells
 
 

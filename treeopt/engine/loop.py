@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from aesara.compile.function.types import Function
 
-from treeopt.engine.linker import Program, Result, compiler_options, in_background
+from treeopt.engine.linker import Program, Result
 from treeopt.engine.rows import Rows, to_device
 
 
@@ -37,16 +37,14 @@ class BatchLoop:
         return to_device(order) if self._on_device else order
 
     def prepare(self, data: Sequence[Any], order: Any, batch_size: int) -> None:
-        """Compile for these shapes, in a thread: several compile at once, and Ctrl-C is heard."""
+        """Start compiling for these shapes."""
         signature = _signature(data, order, batch_size)
         if signature in self._executables or not self._on_device:
             return
-        loop = jax.jit(partial(self._loop, batch_size), donate_argnums=0)
-        with jax.enable_x64(True):
-            lowered = loop.lower(
-                *self._function.vm.operands(), data, order, np.zeros(2, "int64"), self.zero()
-            )
-        self._executables[signature] = in_background(lowered.compile, compiler_options())
+        arguments = data, order, np.zeros(2, "int64"), self.zero()
+        self._executables[signature] = self._function.vm.compile(
+            partial(self._loop, batch_size), *arguments
+        )
 
     def wait_until_compiled(self) -> None:
         for executable in self._executables.values():

@@ -22,6 +22,7 @@ from treeopt.engine.graph import (
     depending_on,
     made_by,
 )
+from treeopt.engine.precision import is_bfloat16, products_in_bfloat16
 from treeopt.engine.subgraph import Subgraph, boundary
 from treeopt.engine.tracing import NestedFaults, cast, lower
 
@@ -109,7 +110,8 @@ class Scan(Op):
         result = {x: series[terms[x]] for x in slices if x in terms}
         result |= {state: final[error] for state, (error, _) in state_errors.items()}
         for c, pairs in factors.items():
-            products = [at.dot(_as_rows(series[a]).T, _as_rows(series[b])) for a, b in pairs]
+            with products_in_bfloat16(lambda: any(is_bfloat16(y.owner) for y in self.products)):
+                products = [at.dot(_as_rows(series[a]).T, _as_rows(series[b])) for a, b in pairs]
             result[c] = at.add(0, *products) if pairs else final[sums[c]]
         return [result[x] if x in result else disconnected_type() for x in inner]
 

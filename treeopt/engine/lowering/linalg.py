@@ -7,14 +7,14 @@ import jax.scipy.linalg
 from aesara.graph.basic import Apply
 from aesara.tensor import blas, math, nlinalg, slinalg
 
-from treeopt.engine.tracing import cast, lower
+from treeopt.engine.precision import operands
+from treeopt.engine.tracing import lower
 
 
 @lower.register(math.Dot)
 @lower.register(math.MatMul)
 def _product(op: Any, node: Apply, a: Any, b: Any) -> Any:
-    dtype = node.outputs[0].dtype
-    return jnp.matmul(cast(a, dtype), cast(b, dtype))
+    return jnp.matmul(*operands(node, a, b), preferred_element_type=node.outputs[0].dtype)
 
 
 @lower.register

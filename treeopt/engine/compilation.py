@@ -1,0 +1,80 @@
+"""Compiles lowered programs, and keeps the slow ones on disk for the next process."""
+
+import hashlib
+import os
+import platform
+import secrets
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+# For our programs alone; XLA's global flags belong to the user.
+OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_WORTH_KEEPING = 0.25  # seconds of compilation
+_MOST_BYTES = 1 << 29
+
+
+def compile_in_background(lowered: Any) -> Future[Any]:
+    """In a thread of its own, so that several programs compile at once and Ctrl-C is heard."""
+    worker = ThreadPoolExecutor(1)
+    try:
+        return worker.submit(_compile, lowered)
+    finally:
+        worker.shutdown(wait=False)
+
+
+def _compile(lowered: Any) -> Any:
+    folder = os.environ.get(
+        "TREEOPT_CACHE_DIR", platformdirs.user_cache_path("treeopt") / "programs"
+    )
+    with jax.enable_x64(True):
+        if not folder:
+            return lowered.compile(OPTIONS)
+        identity = [lowered.as_text(), repr(OPTIONS), os.environ.get("XLA_FLAGS", ""), _machine()]
+        path = Path(folder, hashlib.sha256("\n".join(identity).encode()).hexdigest() + ".xla")
+        with suppress(OSError):
+            digest, content = (stored := path.read_bytes())[:32], stored[32:]
+            if digest == hashlib.sha256(content).digest():
+                path.touch()
+                devices = jax.local_devices()[:1]
+                return deserialize_and_load(
+                    content, lowered.in_tree, lowered.out_tree, execution_devices=devices
+                )
+        started = time.perf_counter()
+        compiled = lowered.compile(OPTIONS)
+    if time.perf_counter() - started > _WORTH_KEEPING:
+        with suppress(OSError):  # a cache that cannot be written is no reason to stop training
+            _keep(path, serialize(compiled)[0])
+    return compiled
+
+
+@cache
+def _machine() -> str:
+    """A home folder may be shared by machines whose processors differ."""
+    device, features = jax.local_devices()[0], np.show_config("dicts")["SIMD Extensions"]
+    parts = jax.__version__, device.client.platform_version, device.device_kind, features
+    return repr((*parts, platform.node(), platform.machine(), os.cpu_count()))
+
+
+def _keep(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f"{secrets.token_hex(32)}.xla")
+    draft.write_bytes(hashlib.sha256(content).digest() + content)
+    draft.replace(path)
+    files = sorted(
+        (file.stat().st_mtime, file.stat().st_size, file)
+        for file in path.parent.glob("?" * 64 + ".xla")
+    )
+    excess = sum(size for _, size, _ in files) - _MOST_BYTES
+    for _, size, oldest in files:
+        if excess > 0:
+            oldest.unlink()
+            excess -= size
