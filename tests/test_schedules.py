@@ -48,7 +48,7 @@ def test_schedules_multiply_down_the_tree_and_run_on_across_calls():
         step()
     assert w.get_value() == 0 + 1 + 2 + 3
 
-    bias = tn.AddBiasNode("bias", learning_rate_scale=lambda step: 0.5**step)
+    bias = tn.AddBiasNode("bias", learning_rate_scale=lambda step: 2**-step)
     cost = tn.SequentialNode(
         "cost", [tn.ReferenceNode("r", reference="bias"), tn.ApplyNode("a", fn=lambda x: -x.mean())]
     )
@@ -82,7 +82,13 @@ def test_dropout_follows_a_schedule():
             "whole number",
         ),
         (lambda: schedules.PiecewiseLinear([(5, 1), (2, 0)]), "rising order"),
-        (lambda: classifier(learning_rate=lambda step: 1 if step < 5 else 2), "'optimizer'"),
+        (
+            lambda: classifier(learning_rate=lambda step: 1 if step < 5 else 2),
+            "'optimizer'.*switch",
+        ),
+        (lambda: classifier(learning_rate=lambda step: 0 if step // 100 else 0.1), "switch"),
+        (lambda: classifier(learning_rate=lambda step: step - 1), "at least 0"),
+        (lambda: classifier(learning_rate=schedules.CosineDecay), "must be a number"),
     ],
 )
 def test_senseless_schedules(make, message):

@@ -26,7 +26,7 @@ class Kind:
     tunable: bool = False
 
     def check(self, owner: object, key: str, value: Any) -> None:
-        if self.tunable and callable(value):
+        if self.tunable and callable(value) and not isinstance(value, type):
             samples = getattr(value, "extremes", ())
         else:
             samples = () if self.tunable and is_tensor(value) else (value,)

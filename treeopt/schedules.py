@@ -4,11 +4,14 @@ Any function of the step, written with `treeopt.tensor`, serves as a schedule to
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any
 
-from treeopt.engine import Tensor, at
+import numpy as np
+
+from treeopt.engine import Tensor, at, default_float, leaves
+from treeopt.errors import HyperparameterError
 from treeopt.fields import NUMBER, Count, Finite, Kind, Magnitude, Spec, is_number
 
 
@@ -20,6 +23,7 @@ def _are_points(points: Any) -> bool:
 
 
 _Points = Annotated[Any, Kind("a list of (step, value) pairs in rising order of step", _are_points)]
+_SAMPLE_STEPS = (0, 1, 2, 10, 1000, 10**6)
 _Factor = Annotated[float, Kind("above 0 and at most 1", lambda x: is_number(x) and 0 < x <= 1)]
 _Share = Annotated[float, Kind("between 0 and 1", lambda x: is_number(x) and 0 < x < 1)]
 
@@ -39,6 +43,26 @@ class Schedule(Spec):
     def __call__(self, step: Any) -> Tensor:
         """The value at a step, or at an array of steps; `.eval()` turns it into numbers."""
         return self.value(at.cast(at.as_tensor(step), "float64"))
+
+
+def value_at(schedule: Callable[[Any], Any], step: Tensor) -> Tensor:
+    """Any schedule's value at a symbolic step, as a scalar."""
+    advice = "It gets a symbolic integer: use `treeopt.tensor`, and its `switch` in place of `if`."
+    try:
+        with default_float("float64"):
+            value = at.as_tensor(schedule(step))
+        # `if` and `==` cannot see a symbolic value, so they would take one side for ever.
+        is_blind = not leaves([value]) and any(
+            not np.allclose(at.as_tensor(schedule(n)).eval(), value.eval(), atol=0)
+            for n in _SAMPLE_STEPS
+        )
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise HyperparameterError(f"the schedule {schedule!r} failed: {error} {advice}") from error
+    if value.ndim or is_blind:
+        raise HyperparameterError(
+            f"the schedule {schedule!r} must give a scalar of the step. {advice}"
+        )
+    return value
 
 
 def _progress(step: Tensor, start: float, end: float) -> Tensor:

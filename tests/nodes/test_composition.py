@@ -151,6 +151,7 @@ def test_averaged_weights(decay):
     assert_same(
         treeopt.evaluate(network, DATA, averaged=True), treeopt.evaluate(plain, DATA), 1e-12
     )
+    network = network.with_hyperparameters("fc1", trainable=False)
     np.testing.assert_allclose(
         treeopt.predict(network, DATA, "logits", averaged=True),
         treeopt.predict(plain, DATA, "logits"),
@@ -203,6 +204,14 @@ ACCUMULATE = (tn.AccumulateGradientsNode, {"accumulation_steps": 2})
     ("make", "message"),
     [
         (lambda: wrapped(DECAY, optimizer=tn.AdamWNode), "'fc1:weight' would be decayed twice"),
+        (
+            lambda: classifier(
+                model=tn.ClipGradientNormNode(
+                    "c", tn.SequentialNode("s", layers(max_norm=1)), max_norm=2
+                )
+            ).network(),
+            "'fc1': nothing uses",
+        ),
         (lambda: wrapped(DECAY, DECAY), "decayed twice"),
         (lambda: wrapped(ACCUMULATE, ACCUMULATE), "already accumulates"),
         (lambda: wrapped(ACCUMULATE, optimizer=tn.SophiaHNode), "curvature on one batch"),

@@ -41,6 +41,10 @@ SEQUENCE_LAYERS = {
         tn.Upsample1DNode("u"),
         tn.MeanPool1DNode("p", pool_size=3, pool_stride=2, pool_pad=1),
     ],
+    "normed": [
+        tn.LinearMappingNode("l", output_dim=2),
+        tn.ApplyNode("a", fn=lambda x: x / x.norm(2, -1)[..., None]),
+    ],
     "gru": [tn.GRUNode("g", num_units=3, bidirectional=True)],
     "scan": [tn.ScanNode("s", recurrent_cell(), reverse=True)],
     "attention": [
@@ -151,14 +155,78 @@ def test_many_lengths_compile_a_few_times(compilations):
 
 
 def test_no_padding_is_added_for_a_node_that_ignores_the_mask():
-    network = with_mask(
-        chain(tn.ApplyNode("end", fn=lambda x: x[:, -1]), shape=(None, None, 4))
-    ).network()
+    def last(**settings):
+        end = tn.ApplyNode("end", fn=lambda x: x[:, -1], **settings)
+        return with_mask(chain(tn.TanhNode("t"), end, shape=(None, None, 4))).network()
+
+    with pytest.raises(treeopt.TreeError, match="'end'.*padding would count"):
+        last()
+    network = last(mask=None)
     np.testing.assert_allclose(
-        treeopt.predict(network, {"x": X, "m": MASK}, "end")[1], X[1, -1], rtol=1e-6
+        treeopt.predict(network, {"x": X, "m": MASK}, "end")[1], np.tanh(X[1, -1]), rtol=1e-6
     )
 
 
 def test_a_mask_that_fits_nothing_is_an_error():
     with pytest.raises(treeopt.HyperparameterError, match="'all'.*'mask'"):
         with_mask(chain(tn.TanhNode("t"))).network()
+
+
+def sequence(name, *layers, **settings):
+    source = tn.InputNode(name, shape=(None, None, 4))
+    parts = [
+        tn.SequentialNode(f"{name}_layers", [source, *layers], mask=f"{name}_mask", **settings)
+    ]
+    return tn.ContainerNode(
+        f"{name}_all", [*parts, tn.InputNode(f"{name}_mask", shape=(None, None))]
+    )
+
+
+def test_an_encoder_a_decoder_and_a_second_call_each_keep_their_mask():
+    memory = {"memory": tn.ReferenceNode("memory", reference="encode")}
+    parts = [
+        sequence("a", tn.GRUNode("encode", num_units=3)),
+        sequence("b", tn.MultiHeadAttentionNode("attend", memory, num_heads=2, causal=True)),
+        sequence("c", tn.CallNode("again", target="encode")),
+    ]
+    network = tn.ContainerNode("all", parts).network(dtype="float64")
+    outputs = network.function(
+        ["a", "a_mask", "b", "b_mask", "c", "c_mask"], ["attend", ("again", "final_state")]
+    )
+    attended, state = outputs(X[1:2], MASK[1:2], X[2:3, :7], MASK[2:3, :7], X[:1], MASK[:1])
+    alone = [
+        array
+        for x in (X[1, MASK[1]], X[2, MASK[2]][:4], X[0, MASK[0]])
+        for array in (x[None], np.ones((1, len(x))))
+    ]
+    expected = outputs(*alone)
+    np.testing.assert_allclose(attended[MASK[2:3, :7]], expected[0][0], atol=1e-12)
+    np.testing.assert_allclose(state, expected[1], atol=1e-12)
+
+
+def test_steps_return_to_their_places_after_down_and_upsampling():
+    down_and_up = tn.SequentialNode(
+        "s", [tn.MaxPool1DNode("p"), tn.TanhNode("t"), tn.Upsample1DNode("u")]
+    )
+    network = sequence("a", tn.ResidualNode("skip", down_and_up)).network()
+    x, valid = X[1:2, 1:], MASK[1:2, 1:]
+    output = treeopt.predict(network, {"a": x, "a_mask": valid}, "skip")[valid]
+    expected = x[valid] + np.tanh(x[valid].reshape(3, 2, 4).max(1)).repeat(2, 0)
+    np.testing.assert_allclose(output, expected, atol=1e-6)
+
+
+def test_features_as_many_as_the_steps_are_not_masked():
+    side = tn.SequentialNode(
+        "side", [tn.InputNode("f", shape=(None, 9)), tn.IdentityNode("features")]
+    )
+    own = tn.SequentialNode(
+        "own", [tn.InputNode("g", shape=(None, 9), mask="m"), tn.IdentityNode("signal")]
+    )
+    network = with_mask(
+        tn.ContainerNode("c", [chain(tn.TanhNode("t"), shape=(None, 9, 4)), side, own]), (None, 9)
+    ).network()
+    features, signal = network.function(["f", "g", "m"], ["features", "signal"])(
+        np.ones((4, 9)), np.ones((4, 9)), MASK
+    )
+    assert features.all()
+    assert np.array_equal(signal, MASK)

@@ -20,7 +20,7 @@ class Recorder(treeopt.Callback):
         self.states.append(model_state(run.network))
 
 
-def scripted(scores, callback, **settings):
+def scripted(scores, *callbacks, **settings):
     """A run in which the score "valid_script" takes these values: one step, one epoch."""
     network = classifier(tn.MomentumSGDNode, **settings).network()
 
@@ -34,7 +34,7 @@ def scripted(scores, callback, **settings):
         DATA,
         epochs=len(scores) - 1,
         metrics=[script],
-        callbacks=[recorder, callback],
+        callbacks=[recorder, *callbacks],
     )
     return network, history, recorder.states
 
@@ -78,6 +78,15 @@ def test_early_stopping_restores_the_best(scores, options, epochs, best):
     )
     assert len(history.epochs) == epochs
     assert_same(model_state(network), states[best])
+
+
+def test_early_stopping_sees_the_weights_before_a_rollback():
+    callbacks = [
+        treeopt.Rollback("valid_script", minus_steps=1),
+        treeopt.EarlyStopping("valid_script"),
+    ]
+    network, _, states = scripted([1, 5, 3, 4], *callbacks)
+    assert_same(model_state(network), states[2])
 
 
 def test_reduce_on_plateau_acts_on_top_of_a_schedule():

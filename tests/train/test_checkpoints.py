@@ -49,7 +49,9 @@ def test_version_1_opens_whole():
         loaded.history["valid_cost"][-1], rel=1e-5
     )
     assert loaded.explain("fc1", "beta1").value == 0.5
-    assert len(loaded.history.run_state["callbacks"]["Rollback 1"]["snapshots"]) == 2
+    assert (
+        len(loaded.history.run_state["callbacks"]["Rollback valid_cost auto 1"]["snapshots"]) == 2
+    )
 
 
 def test_own_functions_load_once_registered_or_into_a_built_network(tmp_path):

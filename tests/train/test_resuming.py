@@ -131,3 +131,48 @@ def test_newer_training_and_a_new_rate_are_kept(crashed):
     history = train(changed, crashed, until_epoch=7).history
     assert history.learning_rates["optimizer"][6] == 1e-3
     assert history["cost"][:5] == costs
+
+
+@pytest.mark.parametrize("killed_at", [15, 25, 45])
+def test_a_script_of_several_stages_can_be_run_again(tmp_path, killed_at):
+    class Kill(treeopt.Callback):
+        every = 5
+
+        def on_steps(self, run):
+            if run.step == self.at:
+                raise RuntimeError
+
+    def script(path, at=None):
+        built, kill, data = network(), Kill(), (labelled(100), labelled(30, seed=1))
+        kill.at, options = at, {"batch_size": 10, "checkpoint": path, "checkpoint_every": 4}
+        fit(
+            built,
+            *data,
+            until_epoch=2,
+            callbacks=[treeopt.EarlyStopping(mode="max"), kill],
+            **options,
+        )
+        for last in (4, 6):
+            built.scale_learning_rates(0.5)
+            fit(built, *data, until_epoch=last, callbacks=[treeopt.Rollback(), kill], **options)
+        return built
+
+    with pytest.raises(RuntimeError):
+        script(tmp_path / "a", killed_at)
+    unbroken = script(tmp_path / "b")
+    assert_same_run(script(tmp_path / "a"), unbroken)
+    assert_same_run(script(tmp_path / "a"), unbroken)
+
+
+def test_a_stopped_run_stays_stopped_until_more_is_asked(tmp_path):
+    options = {
+        "callbacks": [treeopt.EarlyStopping("cost", patience=1, min_delta=9)],
+        "checkpoint": tmp_path / "a",
+    }
+    runs = [
+        fit(network(), labelled(), **options, **length).epochs
+        for length in [{"until_epoch": 9}] * 2 + [{"epochs": 5}]
+    ]
+    assert runs == [[1, 2], [], [3]]
+    with pytest.raises(treeopt.CheckpointError, match="on other data"):
+        fit(network(), labelled(seed=5), until_epoch=3, **options)

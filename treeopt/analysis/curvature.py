@@ -109,7 +109,12 @@ class Hessian(LinearOperator):
 
     def times(self, vectors: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The product with arrays by parameter name. Those left out count as zeros."""
-        given = {name: self._network.variable(name).checked(v) for name, v in vectors.items()}
+        if not isinstance(vectors, Mapping):
+            raise TreeError("expected arrays by parameter name; for a flat vector, use `Hessian`")
+        inputs = {wanted.name for wanted in self._network.graph.inputs.values()}
+        given = {
+            n: self._network.variable(n).checked(v) for n, v in vectors.items() if n not in inputs
+        }
         for name in given.keys() - self.shapes.keys():
             raise TreeError(f"{name!r} is not a trainable parameter")
         full = {vw.name: given.get(vw.name, np.zeros(vw.size)) for vw in self._products.parameters}

@@ -66,7 +66,8 @@ def apply_gradients(network: Network, gradients: Mapping[str, Any], data: Any = 
     A rule that measures curvature also needs the batch, as `data`.
     """
     graph = built(network).graph
-    named = [network.variable(name) for name in gradients if name not in graph.tree.nodes]
+    inputs = {wanted.name for wanted in graph.inputs.values()}
+    named = [network.variable(name) for name in gradients if name not in inputs]
     given = tuple(vw for vw in graph.shared_variables() if vw in named)
     function = network.cached((apply_gradients, given), lambda: _compile_update(network, given))
     batch_inputs = function.inputs[len(given) :]

@@ -69,9 +69,11 @@ class Lookup:
 
     def _is_private(self, node: NodeImpl, key: str, reader: NodeImpl) -> bool:
         """An update rule's key, set on an optimizer or a modifier, serves that node alone."""
+        if key in node.private_keys:
+            return node is not reader
         if node.role == "layer" or node is reader or key in (SCALE, "trainable"):
             return False
-        return reader.role != "layer" or key in node.fields
+        return reader.role == "optimizer" or key in self.keys_of(node)
 
     def resolve(self, query: Query) -> Setting:
         """The setting in force, checked."""
@@ -114,7 +116,10 @@ class Lookup:
         """`served` gives, for each optimizer and modifier, the owners of its parameters."""
         for node in self.tree:
             keys = tuple(self.keys_of(node))
-            for start in {node.name, *served.get(node.name, ())}:
+            for start in {
+                node.name,
+                *(served.get(node.name, ()) if node.reads_by_parameter else ()),
+            }:
                 self.note(Query(node.name, start, keys))
         awaited = self._keys_awaiting_an_optimizer()
         for node in self.tree:
@@ -132,6 +137,11 @@ class Lookup:
         return keys.union(bias_keys(keys), [SCALE])
 
     def _hint(self, node: NodeImpl, key: str, awaited: set[str]) -> str:
+        if key == "mask":
+            return (
+                " It fits no data there. A mask is (batch, time) for sequences, (batch, rows, "
+                "columns) for images, or (batch,); to insist, set it on the InputNode itself."
+            )
         above = [n for n in self.tree.lineage(node.name) if n.role != "layer"]
         nearby = awaited.union(*(self.keys_of(n) for n in [*node.walk(), *above]))
         users = [n for n in self.tree if key in self.keys_of(n)]

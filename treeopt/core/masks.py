@@ -2,25 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 from treeopt.core.variables import VariableWrapper
-from treeopt.engine import Declare, Shape, Tensor, at, is_float
+from treeopt.engine import Declare, Shape, Tensor, at, is_float, shapes_agree, source_of
 from treeopt.errors import TreeError
 
 # For a mask of so many axes, the axes of the data that they stand for.
 _AXES = {1: (0,), 2: (0, 1), 3: (0, 2, 3)}
 
 
-def attached(data: VariableWrapper, mask: VariableWrapper) -> VariableWrapper | None:
-    """The data with this mask, or None if it has no axes for the mask to cover."""
+def attached(
+    data: VariableWrapper, mask: VariableWrapper, is_meant: bool
+) -> VariableWrapper | None:
+    """The data with this mask, or None if it has no axes for the mask to cover.
+
+    Unless the mask `is_meant` for just this data, features that only happen to be as many as the
+    steps do not count as a sequence.
+    """
+    if mask.ndim == 3 and mask.shape[2] == 1 and data.ndim < 4:
+        mask = replace(mask, variable=mask.variable.dimshuffle(0, 1))
     axes = _AXES.get(mask.ndim)
     if axes is None or data.ndim <= axes[-1] or (mask.ndim == 3 and data.ndim != 4):
         return None
-    is_features = data.ndim == 2 == mask.ndim and is_float(data.variable)
-    for axis, length in zip(axes, mask.shape, strict=True):
-        own = data.shape[axis]
-        unknown = None in (own, length) and not (is_features and axis == 1)
-        if not (own == length or unknown or (length == 1 and mask.ndim == 3)):
+    covered = [n if n != 1 or mask.ndim < 3 else None for n in mask.shape]
+    if not shapes_agree([data.shape[axis] for axis in axes], covered):
+        return None
+    if mask.ndim == 2 and not is_meant and data.ndim != 3:
+        is_features = is_float(data.variable) and data.shape[1] is not None
+        if data.ndim > 3 or is_features or data.shape[1] != mask.shape[1]:
             return None
     order = [axes.index(axis) if axis in axes else "x" for axis in range(data.ndim)]
     valid = at.neq(mask.variable, 0).dimshuffle(order)
@@ -49,6 +60,12 @@ def carried(source: VariableWrapper, shape: Shape) -> Tensor | None:
     return source.mask.dimshuffle([axis if axis <= last else "x" for axis in range(len(shape))])
 
 
+def common(masks: Sequence[Tensor]) -> Tensor | None:
+    """Where all of these masks are valid."""
+    distinct = {source_of(mask): mask for mask in reversed(masks)}
+    return reduce(and_, distinct.values()) if masks else None
+
+
 def fitted(mask: Tensor | None, ndim: int) -> Tensor | None:
     """The mask for a tensor that has gained or lost trailing axes."""
     if mask is None or mask.ndim == ndim:
@@ -72,3 +89,11 @@ def valid_count(x: Tensor, mask: Tensor | None, axes: Sequence[int]) -> Tensor:
     covered = [axis for axis in axes if mask is not None and mask.type.shape[axis] != 1]
     count = at.constant(1) if mask is None else at.cast(mask, "int32").sum(covered, keepdims=True)
     return at.mul(count, *(x.shape[axis] for axis in axes if axis not in covered), 1)
+
+
+def valid_positions(length: Tensor, mask: Tensor | None) -> Tensor:
+    """Each step's position among the valid steps of its sequence: (batch or 1, time)."""
+    if mask is None or mask.type.shape[1] == 1:
+        return at.arange(length)[None]
+    valid = at.cast(fitted(mask, 2), "int32")
+    return (valid.cumsum(1) - 1) * valid

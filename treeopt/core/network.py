@@ -49,6 +49,8 @@ class Network:
         self.root, self.seed, self.dtype, self.backend = root, seed, dtype, backend
         self.graph = Graph(Tree(root), seed, dtype, stored)
         self.history = History()
+        self.requests: list[list[Any]] = []
+        """The user's changes to hyperparameters, so that a resume can tell which are new."""
         self._cache: dict[Hashable, Any] = {}
         # Building the full step now creates the optimizers' state and finds their mistakes.
         costless = [
@@ -127,6 +129,7 @@ class Network:
     def update_hyperparameters(self, name: str, /, **values: float) -> None:
         """Change numeric training hyperparameters at a node, keeping all state and functions."""
         self.graph.tuning.update(name, values)
+        self.requests.append(["set", name, dict(freeze(values))])
 
     def learning_rates(self) -> dict[str, float]:
         """The rate in force at each optimizer that has one."""
@@ -137,6 +140,9 @@ class Network:
     def scale_learning_rates(self, factors: float | Mapping[str, float]) -> None:
         """Multiply all rates, or each named optimizer's, on top of any schedule."""
         self.graph.tuning.scale_rates(self.rated_parameters(factors))
+        self.requests.append(
+            ["scale", dict(factors) if isinstance(factors, Mapping) else float(factors)]
+        )
 
     def rated_parameters(self, factors: float | Mapping[str, float]) -> dict[str, float]:
         """The factor that each parameter's rate would get. It is an error if there is no rate."""

@@ -70,6 +70,12 @@ class NodeImpl(Immutable):
     """The children that it takes; a tuple lists the roles in a dict, with `?` if optional."""
     role: ClassVar[Literal["layer", "optimizer", "modifier"]] = "layer"
     needs_cost: ClassVar[bool] = False
+    masks_its_data: ClassVar[bool] = False
+    """Whether a `mask` set on it is surely meant for all the data in it."""
+    private_keys: ClassVar[Sequence[str]] = ()
+    """Keys that, set on this node, do not reach the nodes below it."""
+    reads_by_parameter: ClassVar[bool] = True
+    """Whether an optimizer's or modifier's keys may be set on the layers that it serves."""
     gradient_stage: ClassVar[int | None] = None
     """Set if the node writes `mutate_gradients`; lower stages act first."""
     updates_last: ClassVar[bool] = False

@@ -9,6 +9,7 @@ from treeopt import engine
 from treeopt.core import masks
 from treeopt.core.lookup import Query
 from treeopt.core.node import NodeImpl
+from treeopt.core.tree import Tree
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView, Outputs
 from treeopt.errors import TreeError
@@ -42,35 +43,57 @@ class Scope:
         for name in names:
             node = tree[name]
             if name == entry and incoming is not None:
-                mask = self._masked(node, incoming, name) if incoming.mask is None else incoming
-                self.outputs[name] = {"default": mask}
+                self.outputs[name] = {"default": incoming}
             elif incoming is None or name not in self.outputs or not self.graph.is_input(name):
-                sources = [
-                    self._masked(
-                        node, incoming if entering and incoming else self._output(source), source
-                    )
-                    for source, entering in tree.arguments_of(node, root)
-                ]
+                sources = []
+                for source, entering in tree.arguments_of(node, root):
+                    is_given = incoming is not None and (entering or source == entry)
+                    data = incoming if incoming and is_given else self._output(source)
+                    sources.append(self._masked(node, data, source, root if is_given else None))
                 self.outputs[name] = self._compute(node, sources)
         return self._output(root.name)
 
-    def _output(self, name: str | None) -> VariableWrapper:
-        return self.outputs[name or ""]["default"]
+    def _output(self, name: str) -> VariableWrapper:
+        return self.outputs[name]["default"]
 
-    def _masked(self, node: NodeImpl, data: VariableWrapper, source: str | None) -> VariableWrapper:
-        """Data gets a subtree's mask where it comes in from outside, or from an input node."""
+    def _masked(
+        self, node: NodeImpl, data: VariableWrapper, source: str, called: NodeImpl | None
+    ) -> VariableWrapper:
+        """The data with the mask of its input node's subtree, or of the subtree that it enters.
+
+        Data keeps a mask that it has, if it comes by reference; otherwise the two combine. What
+        is passed to a `called` subtree gets no mask from around that subtree's definition.
+        """
         tree = self.graph.tree
-        setter = tree.mask_setter(node)
-        if setter is None:
-            return data
-        inside = source is not None and tree.is_within(source, setter.name)
-        if inside and tree.sources[source or ""]:
-            return data
-        mask = self._output(setter.hyperparameters["mask"])
-        masked = masks.attached(data, mask) if data.variable is not mask.variable else None
-        if masked is not None:
+        setter = tree.mask_setter(node.name)
+        if setter and setter.hyperparameters["mask"] is None:
             self.graph.lookup.mark_used(setter.name, "mask")
-        return masked or data
+            if setter is node:
+                self.graph.respects_masks &= data.mask is None
+                return replace(data, mask=None)
+        setters = [] if tree.sources[source] else [tree.mask_setter(source)]
+        setters += [setter] if setter and not tree.is_within(source, setter.name) else []
+        for setter in filter(None, setters):
+            mask = tree.mask_for(node, setter)
+            is_meant = setter is node or setter.name == source or setter.masks_its_data
+            if mask is None or self._output(mask).variable is data.variable:
+                continue
+            if called and not tree.is_within(setter.name, called.name):
+                continue
+            if (
+                data.mask is not None
+                and not is_meant
+                and not _is_passed_in(tree, node, source, called)
+            ):
+                continue
+            if masked := masks.attached(data, self._output(mask), is_meant):
+                self.graph.lookup.mark_used(setter.name, "mask")
+                both = [m for m in (data.mask, masked.mask) if m is not None]
+                data = replace(masked, mask=masks.common(both))
+        if node.is_foreign and data.mask is not None:
+            # What its code makes of the padding, even NaN, must not flow back as a gradient.
+            data = replace(data, variable=masks.blanked(data.variable, data.mask))
+        return data
 
     def _compute(self, node: NodeImpl, sources: list[VariableWrapper]) -> Outputs:
         """A node that asks for the mode is computed in both, and its outputs are joined."""
@@ -96,6 +119,11 @@ class Scope:
             )
         joined = self.graph.mode.join(deterministic.variable, training.variable)
         return replace(training, variable=engine.Declare(training.shape)(joined))
+
+
+def _is_passed_in(tree: Tree, node: NodeImpl, source: str, called: NodeImpl | None) -> bool:
+    """Whether the data comes down from a parent, and not through a reference or a call."""
+    return called is None and tree.incoming[node.name] == source
 
 
 def _wants_bfloat16(view: NodeView) -> bool:

@@ -1,7 +1,9 @@
 """Carrying values over to a network that was rebuilt with a change."""
 
 from treeopt.core.graph import Graph
+from treeopt.core.node import NodeImpl
 from treeopt.core.variables import VariableWrapper
+from treeopt.inits import ArrayInit
 
 
 def carry_over(old: Graph, new: Graph) -> None:
@@ -15,6 +17,8 @@ def carry_over(old: Graph, new: Graph) -> None:
         found = previous.get(name)
         if found is None or found.variable.type != vw.variable.type:
             return None
+        if _is_given_anew(vw, old.tree[found.owner], new.tree[vw.owner]):
+            return None
         return found if type(old.tree[found.owner]) is type(new.tree[vw.owner]) else None
 
     survives = {vw.name: counterpart(vw, vw.name) is not None for vw in new.parameters()}
@@ -26,3 +30,10 @@ def carry_over(old: Graph, new: Graph) -> None:
             vw.value = source.value
     for vw, source in zip(new.own_state, old.own_state, strict=True):
         vw.value = source.value
+
+
+def _is_given_anew(vw: VariableWrapper, before: NodeImpl, now: NodeImpl) -> bool:
+    """Whether the change itself supplies an array for this variable."""
+    old, new = (node.hyperparameters.get("inits", ()) for node in (before, now))
+    old, new = (inits if isinstance(inits, tuple) else (inits,) for inits in (old, new))
+    return any(isinstance(i, ArrayInit) and i.key == vw.key and i not in old for i in new)

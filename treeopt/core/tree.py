@@ -118,12 +118,21 @@ class Tree:
             first = first.children[0]
         return first.name
 
-    def mask_setter(self, node: NodeImpl) -> NodeImpl | None:
-        """The node whose `mask` applies here. It does not apply to what the mask is made from."""
-        setter = next((n for n in self.lineage(node.name) if "mask" in n.hyperparameters), None)
+    def mask_setter(self, name: str) -> NodeImpl | None:
+        """The nearest node at or above this one that sets `mask`, if only to None."""
+        for node, parent in pairwise([*self.lineage(name), None]):
+            if node and "mask" in node.hyperparameters:
+                return node
+            if node and parent and parent.child("memory") is node:
+                break  # another sequence, which has its own mask
+        return None
+
+    def mask_for(self, node: NodeImpl, setter: NodeImpl | None) -> str | None:
+        """The mask that `setter` gives to a node's data: none to what the mask is made from."""
         if setter is None or setter.hyperparameters["mask"] is None:
             return None
-        return None if node.name in self._upstream(self.named_by(setter, "mask")) else setter
+        mask = self.named_by(setter, "mask")
+        return None if node.name in self._upstream(mask) else mask
 
     def _upstream(self, name: str) -> set[str]:
         if name not in self._upstreams:
@@ -140,8 +149,9 @@ class Tree:
 
     def _dependencies(self, node: NodeImpl) -> list[str]:
         needed = [*self.sources[node.name], *node.prerequisites(self)]
-        if needed and (setter := self.mask_setter(node)):
-            needed.append(setter.hyperparameters["mask"])
+        origins = [source for source in self.sources[node.name] if not self.sources[source]]
+        for name in [node.name, *origins] if needed else ():
+            needed += filter(None, [self.mask_for(node, self.mask_setter(name))])
         # Outputs from inside such a node exist only once it has run.
         appliers = (n for name in needed for n in self.lineage(name) if n.applies_children)
         return needed + [n.name for n in appliers if not self.is_within(node.name, n.name)]

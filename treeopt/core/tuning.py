@@ -19,7 +19,7 @@ from treeopt.core.lookup import SCALE, Lookup, Query, Setting
 from treeopt.engine import Tensor, at
 from treeopt.errors import DataError, HyperparameterError, suggest
 from treeopt.fields import NON_NEGATIVE, REQUIRED, comparable, freeze, is_number
-from treeopt.schedules import Schedule
+from treeopt.schedules import Schedule, value_at
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,10 @@ class Tuning:
 
     def _add_reading(self, query: Query) -> None:
         schedules = [setting for setting in self._factors(query) if callable(setting.value)]
+        for source, key, schedule in schedules:
+            if not getattr(schedule, "extremes", ()):  # then its first value is all that is known
+                kind = NON_NEGATIVE if key == SCALE else query.kind
+                kind.check(self._lookup.tree[source or query.reader], key, self._now(schedule))
         values = self._values[query] = self._entries_for(query, schedules)
         entries = [engine.create_shared(np.array(v, self._dtype), query.keys[-1]) for v in values]
         variable = entries[0]
@@ -89,11 +93,7 @@ class Tuning:
 
     def _scheduled(self, schedule: Callable[[Tensor], Any]) -> Tensor:
         if id(schedule) not in self._schedules:
-            with engine.default_float("float64"):
-                value = at.as_tensor(schedule(self._step))
-            if value.ndim:
-                raise HyperparameterError(f"the schedule {schedule!r} must give a scalar")
-            self._schedules[id(schedule)] = value
+            self._schedules[id(schedule)] = value_at(schedule, self._step)
         return at.cast(self._schedules[id(schedule)], self._dtype)
 
     def _now(self, value: Any) -> Any:

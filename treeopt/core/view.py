@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, reduce
-from operator import and_
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -223,8 +222,7 @@ class NodeView:
 
     def report(self, cost: Cost) -> None:
         """Have `fit` and `evaluate` report a cost under this node's name."""
-        if not self.scope.path:
-            self.graph.costs[self.name] = cost
+        self.graph.costs.setdefault(self.name, cost)  # a CallNode's application comes later
 
     def _create_output(
         self, name: str, variable: Any, shape: Any, dtype: Any, tags: frozenset[str], mask: Any
@@ -234,13 +232,25 @@ class NodeView:
             variable = at.cast(variable, dtype or self.dtype)
         if shape is None or self.node.is_foreign:
             shape = self.verified_shape(variable, shape)
-        masked = [source.variable for source in self.sources if source.mask is not None]
-        if masked and self.node.is_foreign and not engine.is_local(variable, masked):
-            self.graph.respects_masks = False
-        variable = engine.Declare(shape)(variable)
-        return self._keep(
-            name, variable, tags, self._fitting_mask(shape) if mask is _INHERIT else mask
-        )
+        is_guessed = mask is _INHERIT
+        mask = self._fitting_mask(shape) if is_guessed else mask
+        if self.node.is_foreign:
+            self._check_use_of_masks(variable, is_guessed)
+            variable = masks.blanked(engine.Declare(shape)(variable), mask)
+        return self._keep(name, engine.Declare(shape)(variable), tags, mask)
+
+    def _check_use_of_masks(self, output: Tensor, is_unaware: bool) -> None:
+        masked = {s.variable: s.mask.type.shape for s in self.sources if s.mask is not None}
+        self.graph.respects_masks &= engine.is_local(output, masked)
+        for axis in range(1, max(map(len, masked.values()), default=0)) if is_unaware else ():
+            covered = {
+                x: axis for x, shape in masked.items() if shape[axis : axis + 1] not in ((), (1,))
+            }
+            if engine.mixes_positions(output, covered):
+                raise TreeError(
+                    f"it works along axis {axis} of masked data, so padding would count. Use a "
+                    "built-in node, pass `mask=` to create_vw, or set mask=None on this node."
+                )
 
     def verified_shape(self, variable: Tensor, declared: Shape | None) -> Shape:
         """The declared shape, if the variable can have it; with none, the inferred one."""
@@ -254,7 +264,7 @@ class NodeView:
 
     def _fitting_mask(self, shape: Shape) -> Tensor | None:
         fitting = [mask for s in self.sources if (mask := masks.carried(s, shape)) is not None]
-        return reduce(and_, fitting) if fitting else None
+        return masks.common(fitting)
 
     def _keep(
         self, name: str, variable: Tensor, tags: frozenset[str], mask: Any

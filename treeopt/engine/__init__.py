@@ -9,6 +9,7 @@ from aesara.raise_op import Assert
 from aesara.tensor.special import log_softmax, softmax
 
 from treeopt.engine import gradient_repairs, lowering
+from treeopt.engine.axes import mixes_positions
 from treeopt.engine.branch import branch, select
 from treeopt.engine.convolution import Convolve, ConvolveBack
 from treeopt.engine.derivatives import Rop, backpropagate, grad, hessian_product, stabilized
@@ -100,6 +101,7 @@ __all__ = [
     "leaves",
     "log_softmax",
     "lowering",
+    "mixes_positions",
     "next_key",
     "products_in_bfloat16",
     "read",

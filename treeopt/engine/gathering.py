@@ -1,5 +1,6 @@
 """Ops that pick entries by indices that are known to be in range."""
 
+from functools import partial
 from typing import Any
 
 import aesara.tensor as at
@@ -68,7 +69,7 @@ class _AddRows(LinearInFirst):
 
 
 class Reorder(LinearInFirst):
-    """Permutes one axis of each example by its own row of `order`."""
+    """Permutes one axis of each example by its own row of `order`, if that is as long."""
 
     __props__ = ("axis",)
 
@@ -79,12 +80,13 @@ class Reorder(LinearInFirst):
         return Apply(self, [x, order], [x.type()])
 
     def reference(self, *inputs: Any) -> np.ndarray:
-        return np.take_along_axis(inputs[0], self.spread(*inputs), self.axis)
+        return self.apply(np.take_along_axis, *inputs)
 
-    def spread(self, x: Any, order: Any) -> Any:
-        return order.reshape(
-            [len(order) if a == 0 else -1 if a == self.axis else 1 for a in range(x.ndim)]
-        )
+    def apply(self, take: Any, x: Any, order: Any) -> Any:
+        if order.shape[1] != x.shape[self.axis]:
+            return x
+        shape = [len(order) if a == 0 else -1 if a == self.axis else 1 for a in range(x.ndim)]
+        return take(x, order.reshape(shape), self.axis)
 
     def adjoint(self, gradient: Tensor, *inputs: Tensor) -> Tensor:
         return self(gradient, at.argsort(inputs[1], axis=1))
@@ -103,4 +105,4 @@ def _add_rows(op: _AddRows, node: Apply, rows: Any, indices: Any, table: Any) ->
 
 @lower.register
 def _reorder(op: Reorder, node: Apply, x: Any, order: Any) -> Any:
-    return jnp.take_along_axis(x, op.spread(x, order), op.axis, mode="promise_in_bounds")
+    return op.apply(partial(jnp.take_along_axis, mode="promise_in_bounds"), x, order)

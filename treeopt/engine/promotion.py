@@ -37,6 +37,10 @@ def _autocast(self: Any, number: Any) -> np.ndarray:
     return _stock_autocast(self, number)
 
 
+def _is_natural(exponent: Any) -> bool:
+    return isinstance(exponent, at.TensorConstant) and bool(np.all(exponent.data >= 0))
+
+
 def _make_node(self: Elemwise, *inputs: Any) -> Apply:
     if isinstance(self.scalar_op, scalar.Cast):
         return _stock_make_node(self, *inputs)
@@ -49,6 +53,8 @@ def _make_node(self: Elemwise, *inputs: Any) -> Apply:
     floats = [x.dtype for x in operands if not isinstance(x, float) and is_float(x)]
     precision = max(floats, default=aesara.config.floatX)
     operands = [at.constant(x, dtype=precision) if isinstance(x, float) else x for x in operands]
+    if isinstance(self.scalar_op, scalar.Pow) and not floats and not _is_natural(operands[1]):
+        operands = [at.cast(x, precision) for x in operands]  # 2 ** -n is no whole number
     node = _stock_make_node(self, *leading, *operands)
     widened = is_float(node.outputs[0]) and node.outputs[0].dtype != precision
     if widened and not any(x.dtype.startswith("complex") for x in operands):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treeopt.core.masks import blanked
+from treeopt.core.masks import blanked, valid_positions
 from treeopt.core.node import INCOMING, NodeImpl
 from treeopt.core.tree import Tree
 from treeopt.core.variables import VariableWrapper
@@ -27,6 +27,7 @@ class MultiHeadAttentionNode(NodeImpl):
     """
 
     takes = ("memory?",)
+    private_keys = ("causal",)
     num_heads: Count
     causal: Flag = False
 
@@ -55,18 +56,24 @@ class MultiHeadAttentionNode(NodeImpl):
             by_head("value", memory),
         )
         scores = at.matmul(queries * (width // heads) ** -0.5, keys.swapaxes(2, 3))
-        weights = self._softmax_over_visible(scores, memory.mask)
+        weights = self._softmax_over_visible(scores, in_vw.mask, memory.mask)
         shape = (in_vw.shape[0], heads, in_vw.shape[1], memory.shape[1])
         network.create_vw("attention", variable=weights, shape=shape, mask=None)
         joined = at.matmul(weights, values).dimshuffle(0, 2, 1, 3).reshape(in_vw.variable.shape, 3)
         output = blanked(mapped("output", joined, width), in_vw.mask)
         return network.create_vw("default", variable=output, shape=in_vw.shape, mask=in_vw.mask)
 
-    def _softmax_over_visible(self, scores: Tensor, mask: Tensor | None) -> Tensor:
+    def _softmax_over_visible(
+        self, scores: Tensor, own_mask: Tensor | None, mask: Tensor | None
+    ) -> Tensor:
         visible = None if mask is None else mask.dimshuffle(0, "x", "x", 1)
         if self.causal:
-            earlier = at.arange(scores.shape[3]) <= at.arange(scores.shape[2])[:, None]
-            visible = earlier[None, None] if visible is None else visible & earlier
+            sources, targets = (
+                valid_positions(scores.shape[3], mask),
+                valid_positions(scores.shape[2], own_mask),
+            )
+            earlier = sources[:, None, None, :] <= targets[:, None, :, None]
+            visible = earlier if visible is None else visible & earlier
         # A finite filling keeps a step that sees nothing from turning into NaN.
         weights = softmax(blanked(scores, visible, float(np.finfo(scores.dtype).min)), axis=-1)
         return weights if mask is None else blanked(weights, visible)

@@ -5,6 +5,7 @@ from treeopt.core.view import NodeView
 from treeopt.engine import Tensor, at
 from treeopt.fields import Fraction
 from treeopt.nodes.modifiers import ModifierNode
+from treeopt.nodes.steps import step_for
 from treeopt.optim.step import Step
 
 
@@ -16,6 +17,9 @@ class PolyakAveragingNode(ModifierNode):
 
     updates_last = True
     polyak_decay: Fraction = 0.999
+
+    def hold(self, network: NodeView, parameter: VariableWrapper) -> None:
+        self.modify(network, parameter, step_for(network, parameter, 0))
 
     def modify(self, network: NodeView, parameter: VariableWrapper, step: Step) -> Tensor:
         weight, average = step.state("weight", shape=(), dtype="float64"), step.state("average")

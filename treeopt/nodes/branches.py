@@ -58,6 +58,7 @@ class ConcatenateNode(NodeImpl):
     """Joins its children, which all get its input, along `axis`: by default, the features."""
 
     takes = "list"
+    private_keys = ("axis",)
     axis: Integer = None  # type: ignore[assignment]
 
     def compute_output(self, network: NodeView, *in_vws: VariableWrapper) -> VariableWrapper:

@@ -10,7 +10,7 @@ import numpy as np
 
 from treeopt import engine, losses
 from treeopt.core.costs import Comparison, Term
-from treeopt.core.masks import blanked, fitted
+from treeopt.core.masks import blanked, common, fitted
 from treeopt.core.node import NodeImpl
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
@@ -27,6 +27,7 @@ _CLASS_WEIGHTS = Kind(
 class ComparingNode(NodeImpl):
     """The base of nodes that average a `cost_function`."""
 
+    masks_its_data = True
     cost_function: Function = None
     reduction: Annotated[str, one_of("mean", "sum_per_example")] = "mean"
     class_weights: Annotated[Any, _CLASS_WEIGHTS] = None
@@ -51,15 +52,18 @@ class ComparingNode(NodeImpl):
         if self.label_smoothing is not None:
             costs += self.label_smoothing * (_cost_of_uniform(function, pred.variable) - costs)
         weights = [] if weight is None else [_example_weights(weight, costs, mask)]
+        squashing, logits = engine.squashing_of(pred.variable)
+        is_score = function is losses.hinge or engine.is_read_as_logits(pred.variable, costs)
         if self.class_weights is not None:
-            weights.append(_class_weights(self.class_weights, pred.variable, target.variable))
+            each_output = costs.ndim == pred.ndim
+            weights.append(
+                _class_weights(self.class_weights, pred.variable, target.variable, each_output)
+            )
         term = self.average(network, costs, mask, reduce(mul, weights) if weights else None)
 
         def mean_of(metric: Callable[[Tensor, Tensor], Any]) -> Term:
             return average(at.cast(_judged(network, metric, pred, target), network.dtype), mask)
 
-        squashing, logits = engine.squashing_of(pred.variable)
-        is_score = function is losses.hinge or engine.is_read_as_logits(pred.variable, costs)
         comparison = Comparison(pred.variable, target.variable, is_score and not squashing, mean_of)
         on_logits = logits is not None and function in losses.ON_LOGITS
         return term._replace(prediction=logits if on_logits else pred.variable), comparison
@@ -68,9 +72,7 @@ class ComparingNode(NodeImpl):
 def _common_mask(pred: VariableWrapper, target: VariableWrapper) -> Tensor | None:
     if pred.mask is None or target.mask is None:
         return target.mask if pred.mask is None else pred.mask
-    if engine.source_of(pred.mask) is engine.source_of(target.mask):
-        return pred.mask
-    return pred.mask & fitted(target.mask, pred.ndim)
+    return common([pred.mask, fitted(target.mask, pred.ndim)])
 
 
 def _judged(
@@ -116,11 +118,11 @@ def _example_weights(weight: VariableWrapper, costs: Tensor, mask: Tensor | None
     return at.shape_padright(checked, costs.ndim - variable.ndim)
 
 
-def _class_weights(weights: Any, pred: Tensor, target: Tensor) -> Tensor:
+def _class_weights(weights: Any, pred: Tensor, target: Tensor, each_output: bool) -> Tensor:
     """The weight of each target's class. For yes-or-no targets, those of no and of yes."""
     table = at.constant(np.array(weights, pred.dtype))
     labels = losses.class_labels(pred, losses.aligned(pred, target))
-    if labels is None and len(weights) == 2 and pred.type.shape[-1] != 2:
+    if each_output and len(weights) == 2:
         return at.switch(losses.aligned(pred, target) > 0.5, table[1], table[0])
     if labels is None or len(weights) != pred.type.shape[-1]:
         raise TreeError(

@@ -67,4 +67,7 @@ class CallNode(NodeImpl):
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
         target = network.graph.tree[self.target]
-        return network.scope.nested(self.name).run(target, in_vw)
+        scope = network.scope.nested(self.name)
+        output = scope.run(target, in_vw)
+        network.outputs |= {k: vw for k, vw in scope.outputs[target.name].items() if k != "default"}
+        return output

@@ -1,7 +1,7 @@
 """Tables of learned vectors."""
 
 from treeopt import engine
-from treeopt.core.masks import blanked, fitted
+from treeopt.core.masks import blanked, fitted, valid_positions
 from treeopt.core.node import NodeImpl
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
@@ -41,10 +41,7 @@ class PositionalEmbeddingNode(NodeImpl):
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
         require_sequence(in_vw)
-        positions = at.arange(in_vw.variable.shape[1])[None]
-        if in_vw.mask is not None and in_vw.mask.type.shape[1] != 1:
-            valid = at.cast(fitted(in_vw.mask, 2), "int32")
-            positions = (valid.cumsum(1) - 1) * valid
+        positions = valid_positions(in_vw.variable.shape[1], in_vw.mask)
         shape = (self.max_length, known_size(in_vw, in_vw.shape[-1:]))
         output = in_vw.variable + _rows(network, shape, positions, "positions")
         return network.create_vw("default", variable=output, shape=in_vw.shape)

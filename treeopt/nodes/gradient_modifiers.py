@@ -66,6 +66,7 @@ class AccumulateGradientsNode(GradientModifierNode):
     """Pools the gradients of `accumulation_steps` batches, by their weight, for one update."""
 
     gradient_stage = 1
+    reads_by_parameter = False
     accumulation_steps: Count
 
     def modify(
@@ -110,6 +111,7 @@ class ClipGradientValueNode(GradientModifierNode):
 class ClipGradientNormNode(GradientModifierNode):
     """Scales the gradients down together, so that their joint norm is at most `max_norm`."""
 
+    reads_by_parameter = False
     max_norm: Positive
 
     def modify(

@@ -24,6 +24,9 @@ class ModifierNode(NodeImpl):
         """The parameter's new delta. `step.grad` holds the one that it has so far."""
         raise NotImplementedError
 
+    def hold(self, network: NodeView, parameter: VariableWrapper) -> None:
+        """Keep any state of a frozen parameter that is still of use."""
+
     def mutate_update_deltas(self, network: NodeView, update_deltas: UpdateDeltas) -> None:
         below = list(filter(self.applies_to, network.find_vws_in_subtree("parameter")))
         frozen = [vw for vw in below if not network.graph.is_trainable(vw.owner)]
@@ -33,6 +36,8 @@ class ModifierNode(NodeImpl):
                 "it has nothing to modify. Put it inside an optimizer's subtree, around the layers "
                 "that it should affect."
             )
+        for vw in frozen:
+            self.hold(network, vw)
         for vw in moving:
             step = step_for(network, vw, at.fill(vw.variable, update_deltas[vw.variable]))
             delta = self.modify(network, vw, step)

@@ -72,6 +72,8 @@ class AuxiliaryCostNode(SenderNode, ComparingNode):
     def compute_output(
         self, network: NodeView, in_vw: VariableWrapper, target: VariableWrapper | None = None
     ) -> VariableWrapper:
+        if scan := network.graph.tree.applier_of(self.name):
+            raise TreeError(f"put it outside {scan}, after a ReferenceNode to its input")
         comparison = None
         if target is not None:
             term, comparison = self.compare(network, in_vw, target)

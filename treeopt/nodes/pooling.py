@@ -57,18 +57,17 @@ class UpsampleNode(SpatialNode):
     upsample_factor: Sizes = 2
 
     def compute_output(self, network: NodeView, in_vw: VariableWrapper) -> VariableWrapper:
-        x, mask = self.channels_last(in_vw)
         factors = self.per_axis("upsample_factor", self.upsample_factor)
-        if mask is not None:
-            lengths = mask.type.shape[1:-1]
-            masked = tuple(1 if n == 1 else f for n, f in zip(lengths, factors, strict=True))
-            mask = self._repeated(at.cast(mask, network.dtype), masked) > 0
-        return self.output(network, self._repeated(x, factors), mask)
+        spread, scale = engine.Spread(self.window(factors, factors, "valid")), [1, *factors, 1]
 
-    def _repeated(self, x: Tensor, factors: tuple[int, ...]) -> Tensor:
-        scale = [1, *factors, 1]
-        static = [n and n * factor for n, factor in zip(x.type.shape, scale, strict=True)]
-        return engine.Spread(self.window(factors, factors, "valid"))(x, x.shape * scale, static)
+        def repeated(x: Tensor, holes: Tensor | None) -> Tensor:
+            static = [n and n * factor for n, factor in zip(x.type.shape, scale, strict=True)]
+            return spread(x, x.shape * scale, static)
+
+        x, mask = self.channels_last(in_vw)
+        return self.output(
+            network, *under_mask(x, mask, repeated, lambda axis, n: n * factors[axis])
+        )
 
 
 class GlobalPoolNode(NodeImpl):

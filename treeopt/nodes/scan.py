@@ -63,6 +63,7 @@ class ScanNode(NodeImpl):
 
     takes: ClassVar[Any] = "one"
     applies_children = True
+    private_keys = ("reverse", "return_sequences")
     reverse: Flag = False
     return_sequences: Flag = True
 

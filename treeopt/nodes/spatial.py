@@ -96,13 +96,14 @@ def under_mask(
 ) -> tuple[Tensor, Tensor | None]:
     """Slide a window over each example as if its padding were not there.
 
-    Valid steps move to the front, so that windows start at the first of them. If an axis keeps
-    its length, they then move back. `count` gives an axis's length after the sliding.
+    Valid steps move to the front, so that windows start at the first of them. They move back once
+    an axis has its length again, here or in a later layer.
+    `count` gives an axis's length after the sliding.
     """
     if mask is None:
         return slide(x, None), None
     axes = [axis for axis in range(1, x.ndim - 1) if mask.type.shape[axis] != 1]
-    orders, lengths = {}, {}
+    orders, lengths, homes = {}, {}, getattr(engine.source_of(mask).tag, "homes", {})
     for axis in axes:
         valid = mask.any([other for other in range(1, x.ndim) if other != axis])
         orders[axis] = at.argsort(at.arange(valid.shape[1]) + ~valid * valid.shape[1], axis=1)
@@ -115,10 +116,11 @@ def under_mask(
     if len(kept) < len(axes):
         counts = {axis: at.switch(n > 0, count(axis - 1, n), 0) for axis, n in lengths.items()}
         mask = _first(y, counts)
-    for axis in kept:
-        y, mask = (
-            engine.Reorder(axis)(tensor, at.argsort(orders[axis], axis=1)) for tensor in (y, mask)
-        )
+    homes = {axis: homes.get(axis, orders[axis]) for axis in axes}
+    for axis in axes:
+        back = at.argsort((orders if axis in kept else homes)[axis], axis=1)
+        y, mask = (engine.Reorder(axis)(tensor, back) for tensor in (y, mask))
+    engine.source_of(mask).tag.homes = homes
     return blanked(y, mask), mask
 
 

@@ -28,15 +28,15 @@ def supervised(
         model: A node, or a list of layers, which becomes a `SequentialNode` named "model".
         loss: The cost function of the `TotalCostNode`, which is named "cost".
         optimizer: An optimizer node's class.
-        target: The target's node. By default, class labels for the softmax cross-entropy, and
-            for other losses floats in the shape of the prediction.
+        target: The target's node. By default, class labels for the softmax cross-entropy and
+            the hinge, and for other losses floats in the shape of the prediction.
         hyperparameters: Set on the root, for the optimizer and for every layer.
     """
     if not (isinstance(optimizer, type) and issubclass(optimizer, OptimizerNode)):
         raise TreeError(f"optimizer must be a node's class, such as AdamNode, not {optimizer!r}")
     if not isinstance(model, NodeImpl):
         model = SequentialNode("model", model)
-    labels = loss is losses.softmax_cross_entropy
+    labels = loss in (losses.softmax_cross_entropy, losses.hinge)
     children = {
         "pred": ReferenceNode("pred", reference=model.name),
         "target": target or TargetNode("y", reference=model.name, labels=labels),

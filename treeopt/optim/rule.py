@@ -13,6 +13,7 @@ from treeopt.engine import Tensor, at
 from treeopt.errors import TreeError
 from treeopt.fields import Spec, parameters_of
 from treeopt.optim.step import Objective, Step
+from treeopt.schedules import value_at
 
 
 class Rule(Spec):
@@ -77,8 +78,8 @@ class Rule(Spec):
         dtype, settings = step.parameter.dtype, {}
         for name, value in self.settings().items():
             if self.fields[name].kind.tunable and value is not None:
-                with engine.default_float("float64"):
-                    scalar = at.as_tensor(value(step.count - 1) if callable(value) else value)
+                scalar = value_at(value, step.count - 1) if callable(value) else value
+                scalar = scalar if engine.is_tensor(scalar) else at.constant(scalar, dtype=dtype)
                 settings[name] = at.cast(scalar, dtype)
         return self.bound(settings)
 
@@ -105,6 +106,8 @@ def objective_of(rule: str, cost: Any, params: Any) -> Objective:
     for parameter in parameters:
         if not (engine.is_shared(parameter) and engine.is_float(parameter)):
             raise TreeError(f"{rule}: {parameter!r} is not a shared variable of floats")
+    for unused in set(parameters).difference(engine.leaves([cost])):
+        raise TreeError(f"{rule}: the cost does not depend on the parameter {unused}")
     if len(set(parameters)) < len(parameters):
         raise TreeError(f"{rule}: a parameter is listed twice")
     return Objective(cost, dict(zip(parameters, engine.grad(cost, parameters), strict=True)))

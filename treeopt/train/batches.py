@@ -119,9 +119,8 @@ class Batches:
         return spans
 
     def _streamed(self, offset: int) -> Iterator[Span]:
-        skipped = 0 if self._dataset.is_one_shot else offset
         batches = enumerate(self._dataset.batches())
-        if sum(1 for _ in itertools.islice(batches, skipped)) < skipped:
+        if sum(1 for _ in itertools.islice(batches, offset)) < offset:
             raise StreamTooShort
         for number, table in batches:
             # Copies, since a stream may fill the same buffer again while this batch is in use.

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from treeopt.train.run import Run
 
 
+Mode = Annotated[str, one_of("auto", "min", "max")]
+
+
 class Callback:
     """Subclass this and write any of its hooks. Each gets the `Run`.
 
@@ -69,21 +72,26 @@ class Watcher(Spec, Callback):
         "valid_cost"
     )
 
+    mode: Mode = "auto"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        listed = cls.__signature__.parameters.values()
+        cls.__signature__ = cls.__signature__.replace(
+            parameters=sorted(listed, key=lambda p: p.name == "mode")
+        )
+
     def watched(self, run: "Run") -> str:
         return watched_name(self.monitor, run.score_names, type(self).__name__)
 
     def loss(self, run: "Run", scores: Mapping[str, float]) -> float:
         name = self.watched(run)
-        return as_loss(name, scores.get(name, math.nan), getattr(self, "mode", "auto"))
-
-
-Mode = Annotated[str, one_of("auto", "min", "max")]
+        return as_loss(name, scores.get(name, math.nan), self.mode)
 
 
 class _Patient(Watcher):
     patience: Count = 10
     min_delta: Magnitude = 0.0
-    mode: Mode = "auto"
 
     def on_start(self, run: "Run") -> None:
         self.watched(run)
@@ -103,8 +111,8 @@ class EarlyStopping(_Patient):
 
     def on_start(self, run: "Run") -> None:
         super().on_start(run)
-        if run.state["waited"] >= self.patience:
-            run.stop()
+        if run.state["waited"] >= self.patience and not run.is_stopping:
+            run.state["waited"] = 0
 
     def on_epoch(self, run: "Run", scores: Mapping[str, float]) -> None:
         self.improves(run, scores)

@@ -70,7 +70,7 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
     """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
     arrays = {name: np.asarray(value, order="C") for name, value in checkpoint.values.items()}
     record = checkpoint.record | {"history": _packed(checkpoint.record["history"], arrays)}
-    text = json.dumps(record)
+    text = json.dumps(record, default=float)
     metadata = {"format": "treeopt", "format_version": str(FORMAT_VERSION), "record": text}
     metadata["checksum"] = _checksum(text, arrays)
     path = path.resolve()
@@ -87,10 +87,18 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
     except (OSError, SafetensorError, UnicodeError) as error:
-        raise CheckpointError(f"could not write {path}, which is as it was: {error}") from error
+        raise CheckpointError(
+            f"could not write {path}, so any earlier file is as it was: {error}"
+        ) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise CheckpointError(f"{path} cannot be written, since {folder} is no writable folder")
 
 
 def read(path: Path) -> Checkpoint:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from treeopt.core.history import History
 from treeopt.core.network import CHANGED_HYPERPARAMETERS, Network
@@ -25,8 +25,13 @@ def as_path(path: PathArgument) -> Path:
 
 def save(network: Network, path: PathArgument) -> None:
     """Write the tree and all state to one safetensors file, atomically."""
+    write(network, path, built(network).requests)
+
+
+def write(network: Network, path: PathArgument, requests: list[Any]) -> None:
     record = {
-        "tree": describe(built(network).root, leniently=True),
+        "requests": requests,
+        "tree": describe(network.root, leniently=True),
         "seed": network.seed,
         "dtype": network.dtype,
         "history": network.history.as_data(),
@@ -49,7 +54,15 @@ def load(path: PathArgument) -> Network:
     except TreeoptError as error:
         raise CheckpointError(f"{path} cannot be loaded: {error}") from error
     restore(network, checkpoint, path)
+    network.requests = requests_in(checkpoint)
     return network
+
+
+def requests_in(checkpoint: Checkpoint) -> list[Any]:
+    requests = checkpoint.record.get("requests")
+    if not isinstance(requests, list):
+        raise CheckpointError("the saved changes to hyperparameters are unreadable")
+    return requests
 
 
 def restore(network: Network, checkpoint: Checkpoint, path: PathArgument) -> None:
@@ -89,6 +102,7 @@ def load_values(
     checkpoint = checkpoint_file.read(as_path(path))
     if not partial and tags is None:
         restore(built(network), checkpoint, path)
+        network.requests = requests_in(checkpoint)
         return _compare(network, checkpoint, None)
     groups = [tags] if tags is not None else ["parameter", "statistics"]
     wanted = [name for group in groups for name in built(network).get_values(group)]

@@ -1,7 +1,6 @@
 """`fit`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,13 @@ from treeopt.core.network import Network
 from treeopt.errors import DataError, HyperparameterError
 from treeopt.fields import Count, Flag, Natural, check
 from treeopt.train.callbacks import Callback
-from treeopt.train.checkpoints import PathArgument, as_path, save
+from treeopt.train.checkpoints import PathArgument, as_path, write
 from treeopt.train.evaluation import Evaluation, check_optional
 from treeopt.train.progress import Progress
 from treeopt.train.resuming import resume
 from treeopt.train.run import Run
 from treeopt.train.scores import as_metrics
-from treeopt.train.trainer import Diverged, Trainer
+from treeopt.train.trainer import Trainer
 from treeopt.train.turns import as_turns, costs_in
 
 
@@ -50,7 +49,7 @@ def fit(
         shuffle: Whether each pass takes the rows in a new order.
         optimizers: Names of optimizers that take turns, one batch each. By default all run on each.
         metrics: Names such as "accuracy", or functions of a symbolic prediction and target.
-        callbacks: Such as `Rollback()` and `EarlyStopping()`. They are called in this order.
+        callbacks: Such as `Rollback()` and `EarlyStopping()`. Rollback is called last.
         checkpoint: A file to save to after each epoch, and to resume from if it exists.
         checkpoint_every: Also save after each this many steps.
         progress: Whether to show a progress bar.
@@ -88,7 +87,7 @@ def fit(
             raise DataError(f"in the validation data, {error}") from None
 
     if checkpoint is not None:
-        resume(network, as_path(checkpoint), trainer)
+        resume(network, as_path(checkpoint), trainer, until_epoch)
     done = network.position.epochs
     last = done + (1 if epochs is None else epochs) if until_epoch is None else until_epoch
     used_up = trainer.dataset.is_one_shot and not steps_per_epoch
@@ -97,18 +96,15 @@ def fit(
             "a generator or other iterator lasts for one epoch only: pass a list of batches, or an "
             "object whose __iter__ starts again"
         )
-    _keep_or_drop_callback_states(network, validation, resumable=checkpoint is not None)
-    saver = None if checkpoint is None else partial(save, network, checkpoint)
-    run = Run(network, trainer, validation, callbacks, saver, checkpoint_every)
+    requests = list(network.requests)
+    save = None if checkpoint is None else partial(write, network, checkpoint, requests)
+    run = Run(network, trainer, validation, callbacks, save, checkpoint_every)
     steps = trainer.steps_per_epoch and trainer.steps_per_epoch * (last - done)
-    with Progress(progress and last > done, steps, last) as bar:
-        try:
-            run.train(last, bar)
-        except (KeyboardInterrupt, DataError):
-            with suppress(Diverged):
-                trainer.verify()
-            network.history.run_state["interrupted"] = True
-            raise
+    try:
+        with Progress(progress and last > done, steps, last) as bar:
+            run.train(last, bar, is_rerun=until_epoch is not None)
+    finally:
+        network.requests = requests  # what callbacks change is part of the run
     return run.history
 
 
@@ -119,16 +115,3 @@ def _as_callbacks(callbacks: Any) -> list[Callback]:
             raise HyperparameterError(f"fit: {callback!r} is not an instance of treeopt.Callback")
         check_optional(Count, type(callback).__name__, every=callback.every)
     return callbacks
-
-
-def _keep_or_drop_callback_states(
-    network: Network, validation: Evaluation | None, resumable: bool
-) -> None:
-    """Callbacks go on where they were only in the same run, with scores that can be compared."""
-    state, identity = network.history.run_state, None
-    if validation and not validation.dataset.is_stream:
-        identity = validation.batches.fingerprint()
-    goes_on = state.pop("interrupted", False) or resumable
-    if not goes_on or state.get("validation") != identity:
-        state["callbacks"] = {}
-    state["validation"] = identity

@@ -49,6 +49,8 @@ def pretrain(
         trained = alone.network(network.seed, network.dtype, network.backend)
         trained.set_values({vw.name: vw.value for vw in view.find_vws_in_subtree("parameter")})
         inputs = {visible: predict(network, data, (rbm.name, "visible"))}
+        if (mask := view.get_vw("visible").mask) is not None:
+            inputs[visible] = inputs[visible][predict(network, data, mask).ravel()]
         histories[rbm.name] = fit(
             trained, inputs, epochs=epochs, batch_size=batch_size, progress=progress
         )

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from treeopt.core.network import Network
 from treeopt.errors import DataError, HyperparameterError
 from treeopt.fields import Count, Kind, Magnitude, Spec, check, freeze, is_number
-from treeopt.train.callbacks import Callback, as_loss
+from treeopt.train.callbacks import Callback, Mode, as_loss
 from treeopt.train.data import checked_batch, is_table
 from treeopt.train.evaluation import Evaluation, built, check_optional, open_dataset
 from treeopt.train.run import Run
@@ -34,10 +34,12 @@ _Multipliers = Annotated[
 @contextmanager
 def _undone(network: Network) -> Iterator[dict[str, np.ndarray]]:
     values, unfinished = network.get_values(), copy.deepcopy(network.history.unfinished)
+    requests = list(network.requests)
     try:
         yield values
     finally:
         network.set_values(values)
+        network.requests = requests
         network.history.unfinished = unfinished
 
 
@@ -57,14 +59,16 @@ def probe_learning_rate(
     min_gain: float = 0.025,
     metric: Any = "cost",
     optimizers: Sequence[str] | None = None,
+    mode: str = "auto",
 ) -> Probe:
     """Try one update at the current rates and at each multiple, and adopt the best multiple.
 
     It must beat the current rates on the held-out batch by the share `min_gain`. `metric` is a
-    cost node's name or a metric.
+    cost node's name or a metric; `mode` says whether "min" or "max" is best.
     """
     check(_Multipliers, "probe_learning_rate", factors=freeze(factors))
     check(Magnitude, "probe_learning_rate", min_gain=min_gain)
+    check(Mode, "probe_learning_rate", mode=mode)
     if not is_table(train_batch):
         raise DataError("probe_learning_rate takes one batch to train on: a dict of arrays")
     built(network).rated_parameters(1)
@@ -82,7 +86,7 @@ def probe_learning_rate(
             network.scale_learning_rates(factor)
             step.on_checked(batch)
             scores[factor] = evaluation(seed=0)[name]
-    losses = {factor: as_loss(name, score) for factor, score in scores.items()}
+    losses = {factor: as_loss(name, score, mode) for factor, score in scores.items()}
     best = min(losses, key=losses.__getitem__)
     margin = min_gain * abs(losses[1]) if math.isfinite(losses[1]) else 0
     adopted = best if losses[best] < losses[1] - margin else 1
@@ -101,6 +105,7 @@ class RateProbe(Spec, Callback):
     factors: _Multipliers = (0.25, 0.5, 2, 4)
     min_gain: Magnitude = 0.025
     metric: Any = "cost"
+    mode: Mode = "auto"
 
     def on_start(self, run: Run) -> None:
         run.network.rated_parameters(1)
@@ -114,7 +119,13 @@ class RateProbe(Spec, Callback):
         held_out = run.validation.batches if run.validation else train
         batches = train.sample((run.step, 0)), held_out.sample((run.step, 1))
         probe = probe_learning_rate(
-            run.network, *batches, self.factors, self.min_gain, self.metric, run.trainer.turns
+            run.network,
+            *batches,
+            self.factors,
+            self.min_gain,
+            self.metric,
+            run.trainer.turns,
+            self.mode,
         )
         run.log("probe", factor=probe.factor, scores=probe.scores)
 
@@ -153,9 +164,10 @@ def find_learning_rate(
         optimizer = optimizer or next(iter(network.learning_rates()))
         if not network.learning_rates()[optimizer]:
             raise HyperparameterError(f"the rate of {optimizer!r} is 0, so it cannot be scaled")
+        scale = network.explain(optimizer, "learning_rate_scale").value
         trainer.take_up(afresh=True)
         for rate in [*rates, high]:
-            network.scale_learning_rates(rate / network.learning_rates()[optimizer])
+            network.scale_learning_rates(rate * scale / network.learning_rates()[optimizer])
             network.history.unfinished = {}
             trainer.expect_changes()
             trainer.advance(1)

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 from treeopt.errors import DivergenceError
-from treeopt.fields import Count, Factors
-from treeopt.train.callbacks import Mode, Watcher, model_state
+from treeopt.fields import NON_NEGATIVE, Count, Factors, Kind
+from treeopt.train.callbacks import Watcher, model_state
 from treeopt.train.run import Run
 
 MOST_FAILURES = 30
-BLOW_UP_MARGIN = 0.05
+
+
+_MARGIN = Kind("None or a number of at least 0", lambda x: x is None or NON_NEGATIVE.accepts(x))
 
 
 class Rollback(Watcher):
@@ -27,7 +29,7 @@ class Rollback(Watcher):
     plus_steps: Count = 1
     minus_steps: Count = 3
     history_limit: Count = 2
-    mode: Mode = "auto"
+    blow_up_margin: Annotated[Any, _MARGIN] = 0.05
 
     def on_start(self, run: Run) -> None:
         for factors in (self.lr_plus, self.lr_minus):
@@ -39,16 +41,16 @@ class Rollback(Watcher):
             run.state.update(ceilings=self._ceilings(run), blown_up=False)
 
     def _ceilings(self, run: Run) -> dict[str, float]:
-        """The training cost above which an epoch has blown up.
+        """For a network that has not trained yet: the cost above which an epoch has blown up.
 
         That can kill a network's units, and what is left, predicting the mean, may still beat the
         untrained score. It must not become the state to go back to.
         """
         name = self.watched(run).removeprefix("valid_")
-        if name not in run.network.graph.tree.nodes:
+        if run.step or self.blow_up_margin is None or name not in run.network.graph.tree.nodes:
             return {}
         start = run.trainer.evaluate(deterministic=False).get(name, math.nan)
-        return {name: start + BLOW_UP_MARGIN * abs(start)}
+        return {name: start + self.blow_up_margin * abs(start)}
 
     def on_epoch(self, run: Run, scores: Mapping[str, float]) -> None:
         state, loss = run.state, self.loss(run, scores)

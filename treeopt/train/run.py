@@ -1,15 +1,17 @@
 """One call of `fit`: epochs, validation, callbacks and checkpoints."""
 
 import math
-from collections import Counter
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from treeopt import engine
 from treeopt.core.history import History
 from treeopt.core.network import Network
-from treeopt.errors import DivergenceError
-from treeopt.train.callbacks import Callback
+from treeopt.errors import DataError, DivergenceError
+from treeopt.fields import Spec
+from treeopt.train.callbacks import Callback, Watcher, model_state
 from treeopt.train.evaluation import Evaluation
 from treeopt.train.pacing import interrupt_deferred
 from treeopt.train.progress import Progress
@@ -37,7 +39,12 @@ class Run:
         self.score_names += [
             f"valid_{name}" for name in (validation.scores.names if validation else ())
         ]
-        self._callbacks, self._save, self._save_every = callbacks, save, save_every
+        # What restores a snapshot goes last, so that the others see the weights that were scored.
+        self._callbacks = sorted(callbacks, key=lambda callback: callback.handles_divergence)
+        self._save, self._save_every, self._record = save, save_every, network.history.run_state
+        self._description = [
+            repr(c) if isinstance(c, Spec) else type(c).__name__ for c in callbacks
+        ]
         self._stopping = False
         self._diverged: Diverged | None = None
 
@@ -53,7 +60,11 @@ class Run:
 
     def stop(self) -> None:
         """End the run before its next step."""
-        self._stopping = True
+        self._stopping, self._record["stopped_by"] = True, self._description
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping
 
     def log(self, kind: str, **details: Any) -> None:
         """Add an event to the history."""
@@ -68,17 +79,59 @@ class Run:
         """The cause, if this epoch ended on a step that was not finite."""
         return self._diverged.explained() if self._diverged else None
 
-    def train(self, last_epoch: int, progress: Progress) -> None:
+    def train(self, last_epoch: int, progress: Progress, is_rerun: bool) -> None:
+        """`is_rerun` says that the run's end is fixed, so that a stop from last time holds."""
+        if (self.epoch, self.network.position.steps_into_epoch) > (last_epoch, 0):
+            return
+        first_step = self.step
+        self._keep_or_drop_states()
+        if self._record.pop("stopped_by", None) == self._description and is_rerun and self._save:
+            self.stop()
         self._call("on_start")
         if self.epoch < last_epoch and not self._stopping:
             self.trainer.take_up()
             progress.advance(self.network.position.steps_into_epoch)
-        while self.epoch < last_epoch and not self._stopping:
-            self._train_epoch(progress)
+        try:
+            while self.epoch < last_epoch and not self._stopping:
+                self._train_epoch(progress)
+        except (KeyboardInterrupt, DataError):
+            with suppress(Diverged):
+                self.trainer.verify()
+            self._record["interrupted_at"] = self._weights_checksum()
+            raise
         self._call("on_end")
         # A run that reached its last epoch may be extended, so its file keeps the last state.
-        if self._stopping and self._save and self.history.epochs:
+        if self._stopping and self._save and self.step > first_step:
             self._save()
+
+    def _keep_or_drop_states(self) -> None:
+        """Callbacks go on where they were only in the same run, on the same data."""
+        record, validation = self._record, self.validation
+        held_out = (
+            validation.batches.fingerprint() if validation and validation.batches.rows else None
+        )
+        data, interrupted_at = (
+            [self.trainer.data_checksum, held_out],
+            record.pop("interrupted_at", None),
+        )
+        goes_on = (
+            self._save if interrupted_at is None else interrupted_at == self._weights_checksum()
+        )
+        states = record.get("callbacks", {}) if goes_on and record.get("scored_on") == data else {}
+        record["callbacks"] = {key: states.get(key, {}) for key in self._keys()}
+        record.update(scored_on=data, data=list(dict.fromkeys([*record.get("data", ()), data[0]])))
+
+    def _weights_checksum(self) -> int:
+        return zlib.crc32(b"".join(value.tobytes() for value in model_state(self.network).values()))
+
+    def _keys(self) -> list[str]:
+        kinds = [
+            f"{type(c).__name__} {c.monitor} {c.mode}"
+            if isinstance(c, Watcher)
+            else type(c).__name__
+            for c in self._callbacks
+        ]
+        return [f"{kind} {kinds[: i + 1].count(kind)}" for i, kind in enumerate(kinds)]
 
     def _train_epoch(self, progress: Progress) -> None:
         self._diverged = None
@@ -100,6 +153,9 @@ class Run:
             for history in (self.history, self.network.history):
                 history.append(self.epoch, scores, rates)
             progress.show(self.epoch, scores)
+            if is_quick := all(isinstance(callback, Watcher) for callback in self._callbacks):
+                self._call("on_epoch", scores)
+        if not is_quick:  # the user's own may take long, so Ctrl-C must reach it
             self._call("on_epoch", scores)
         if self._save:
             self._save()
@@ -126,11 +182,8 @@ class Run:
     def _call(
         self, hook: str, *arguments: Any, only: Callable[[Callback], bool] | None = None
     ) -> None:
-        states, seen = self.network.history.run_state.setdefault("callbacks", {}), Counter[str]()
-        for callback in self._callbacks:
-            kind = type(callback).__name__
-            seen[kind] += 1
+        for callback, key in zip(self._callbacks, self._keys(), strict=True):
             if only is None or only(callback):
-                self.state = states.setdefault(f"{kind} {seen[kind]}", {})
+                self.state = self._record["callbacks"][key]
                 getattr(callback, hook)(self, *arguments)
                 self.trainer.expect_changes()

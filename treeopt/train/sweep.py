@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from treeopt.core.network import Network
 from treeopt.core.node import NodeImpl
 from treeopt.core.tree import Tree
 from treeopt.errors import DataError, DivergenceError, HyperparameterError
-from treeopt.fields import Count, comparable, freeze, is_number
-from treeopt.train.callbacks import as_loss, watched_name
+from treeopt.fields import Count, check, comparable, freeze, is_number
+from treeopt.train.callbacks import Mode, as_loss, watched_name
 from treeopt.train.evaluation import check_optional, evaluate
 from treeopt.train.fit import fit
 from treeopt.train.progress import Progress
@@ -62,17 +62,20 @@ def sweep(
         raise DataError("a sweep reads its data many times, so that cannot be a generator")
     if "checkpoint" in options:
         raise HyperparameterError("the members of a sweep cannot share one checkpoint")
-    members = list(itertools.product(_choices(space, samples), seeds))
+    check(Mode, "sweep", mode=mode)
+    if not isinstance(seeds, Iterable):
+        raise HyperparameterError(f"sweep: 'seeds' must be a list, such as range({seeds})")
+    choices = _choices(space, samples)
+    for choice in choices:  # so that no mistake is found after hours of training
+        _member(tree, choice, 0, dtype)
+    members = list(itertools.product(choices, seeds))
     if not members:
         raise HyperparameterError("sweep: there is no setting or no seed to try")
     workers: list[tuple[Any, Network]] = []
     ranked, best, lowest = [], None, math.inf
     with Progress(progress, len(members), len(members), unit="run") as bar:
         for choice, seed in members:
-            settings = {
-                place: value for key, value in choice.items() for place in _places(tree, key)
-            }
-            member = _configured(tree, settings).network(seed, dtype)
+            member, settings = _member(tree, choice, seed, dtype)
             worker = _worker_for(member, settings, workers)
             scores = _trained(worker, train, valid, options)
             name = watched_name(monitor, list(scores), "sweep") if scores else monitor
@@ -113,11 +116,18 @@ def _places(tree: NodeImpl, entry: str) -> list[tuple[str, str]]:
     return [(node, key) for node in ([name] if name else setters or [tree.name])]
 
 
-def _configured(root: NodeImpl, settings: _Settings) -> NodeImpl:
+def _member(
+    root: NodeImpl, choice: Mapping[str, Any], seed: int, dtype: str
+) -> tuple[Network, _Settings]:
+    settings = {place: value for key, value in choice.items() for place in _places(root, key)}
     for (name, key), value in settings.items():
         tree = Tree(root)
         root = tree.replaced(name, tree[name].with_settings({key: value}))
-    return root
+    network = root.network(seed, dtype)
+    for name, key in settings:
+        if network.graph.tuning.is_shadowed(name, key):
+            raise HyperparameterError(f"sweep: {key!r} on {name!r} is shadowed everywhere")
+    return network, settings
 
 
 def _worker_for(
@@ -125,9 +135,6 @@ def _worker_for(
 ) -> Network:
     """A network that may have been compiled already, put in the member's first state."""
     tuning = member.graph.tuning
-    for name, key in settings:
-        if tuning.is_shadowed(name, key):
-            raise HyperparameterError(f"sweep: {key!r} on {name!r} is shadowed everywhere")
     numbers = {
         place: v for place, v in settings.items() if is_number(v) and tuning.can_change(*place)
     }
@@ -150,6 +157,8 @@ def _trained(
     try:
         history = fit(network, train, valid, progress=False, **options)
     except DivergenceError:
+        return {}
+    if all(np.isnan(series).all() for series in history.values()):
         return {}
     scores = {name: series[-1] for name, series in history.items()}
     # A callback may have restored other weights since the last epoch was scored.
