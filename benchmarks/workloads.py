@@ -129,8 +129,8 @@ WORKLOADS = (
     Workload("mlp-medium", "mlp", (784, 128, 10), 32, 1875),
     Workload("mlp-large", "mlp", (784, 512, 512, 10), 128, 400),
     Workload("autoencoder", "autoencoder", _CODER, 200, 100, "esgd"),
-    Workload("cnn", "cnn", (1, 32, 64, 128, 10), 64, 50, example=(1, 28, 28)),
-    Workload("lstm", "lstm", (28, 128, 10), 64, 100, example=(28, 28)),
+    Workload("cnn", "cnn", (1, 32, 64, 128, 10), 64, 150, example=(1, 28, 28)),
+    Workload("lstm", "lstm", (28, 128, 10), 64, 200, example=(28, 28)),
     Workload("embedding", "embedding", (50_000, 128, 10), 64, 1000, "sgd", example=(64,)),
-    Workload("transformer", "transformer", (128, 512, 128, 10), 32, 20, example=(64, 128)),
+    Workload("transformer", "transformer", (128, 512, 128, 10), 32, 40, example=(64, 128)),
 )

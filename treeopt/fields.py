@@ -5,7 +5,6 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform, get_origin, get_type_hints
 
 import numpy as np
@@ -43,7 +42,11 @@ def is_number(value: Any) -> bool:
 
 
 def is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 2**64
+    return (
+        isinstance(value, int | np.integer)
+        and not isinstance(value, bool)
+        and abs(int(value)) < 2**64
+    )
 
 
 def one_of(*choices: Any) -> Kind:
@@ -108,8 +111,8 @@ class Field:
 
 
 def _kind_of(annotation: Any) -> Kind:
-    metadata = getattr(annotation, "__metadata__", ())
-    return next((item for item in metadata if isinstance(item, Kind)), ANYTHING)
+    metadata = getattr(annotation, "__metadata__", [None])
+    return metadata[-1] if isinstance(metadata[-1], Kind) else ANYTHING
 
 
 def declared_fields(cls: type) -> dict[str, Field]:

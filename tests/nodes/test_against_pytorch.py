@@ -242,3 +242,21 @@ def test_an_embedding_with_a_tied_decoder_trains_alike(optimizer):
         treeopt.DataError, match="'x'.*ids must be whole numbers from 0 to 5.*row 1"
     ):
         treeopt.predict(network, {"x": [[0, 0, 0], [0, 6, 0]]}, "embed")
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "size", "pad"),
+    [(1, (8, 10), 1), (12, (16, 16), 1), (13, (17, 18), 0), (12, (15, 16), 2)],
+)
+def test_the_fast_forms_of_3x3_convolutions(channels, size, pad, pooled):
+    def reference(x, weight, bias):
+        convolved = F.conv2d(x, weight, bias, padding=pad)
+        return F.max_pool2d(convolved.relu(), 2) if pooled else convolved
+
+    layer = tn.Conv2DWithBiasNode("conv", num_filters=12, filter_size=3, conv_pad=pad)
+    assert_matches(
+        [layer] + [tn.ReLUNode("r"), tn.MaxPool2DNode("p")] * pooled,
+        (5, channels, *size),
+        reference,
+    )

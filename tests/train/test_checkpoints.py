@@ -26,7 +26,7 @@ def trained(*middle):
         tn.AdamNode, model, learning_rate=treeopt.schedules.CosineDecay(0.1, 50)
     ).network(7)
     network.update_hyperparameters("fc1", beta1=0.5)
-    fit(network, DATA, DATA, epochs=3, callbacks=[treeopt.Rollback()])
+    fit(network, DATA, DATA, epochs=3, callbacks=[treeopt.Rollback(blow_up_margin=None)])
     return network
 
 

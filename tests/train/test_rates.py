@@ -93,7 +93,7 @@ def test_a_sweep_compiles_once_for_numbers_and_survives_divergence(compilations)
         regression(), DATA, VALID, space=space, seeds=[0, 1], epochs=10, progress=False
     )
     loops = [details for details in compilations if "loop" in details["fun_name"]]
-    assert len(loops) == 2 * 2  # for each width: training and validation
+    assert len(loops) == 2  # one for each width
     assert [row["diverged"] for row in result.table] == [False] * 8 + [True] * 4
     first = result.table[0]
     assert first["learning_rate"] == 0.1

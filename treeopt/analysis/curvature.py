@@ -1,13 +1,13 @@
 """The Hessian of a cost over a data set, and its Gauss-Newton part, through products alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from treeopt import engine
-from treeopt.analysis.vectors import flatten, unflatten
+from treeopt.analysis.vectors import unflatten
 from treeopt.core.compiled import NetworkFunction
 from treeopt.core.costs import Term
 from treeopt.core.network import Network
@@ -38,7 +38,7 @@ class _Products:
         ]
         self.totals = engine.create_shared(np.ones(len(terms)), "totals")
         weights = at.stack([at.cast(term.weight, "float64") for term in terms])
-        shares = at.cast(weights / self.totals, network.dtype)
+        shares = at.cast(at.switch(self.totals > 0, weights / self.totals, 1), network.dtype)
         with engine.default_float(network.dtype):
             shared = [term._replace(mean=term.mean * shares[i]) for i, term in enumerate(terms)]
             if not gauss_newton:
@@ -88,17 +88,20 @@ class Hessian(LinearOperator):
         dataset, _ = open_dataset(network, data)
         dataset = dataset.repeatable()
         self._batches = Batches(dataset, self._products.multiply, batch_size)
-        weighing = Batches(dataset, self._products.weigh, batch_size)
-        self._totals = np.maximum(weighing.total(), np.finfo("float64").tiny)
+        self._totals = np.zeros(engine.shape_of(self._products.totals))  # one batch is the whole
+        if self._batches.steps_per_pass != 1:
+            self._totals = Batches(dataset, self._products.weigh, batch_size).total()
         self.shapes = {vw.name: vw.shape for vw in self._products.parameters}
         """The parameters' shapes by name, in the order of a flat vector."""
         size = sum(vw.size for vw in self._products.parameters)
         super().__init__(np.dtype("float64"), (size, size))
 
     def _matvec(self, x: np.ndarray) -> np.ndarray:
-        parts = unflatten(np.ravel(x), self.shapes).values()
+        return self._multiply(unflatten(np.ravel(x), self.shapes).values()).astype("float64")
+
+    def _multiply(self, parts: Iterable[np.ndarray]) -> np.ndarray:
         for vector, part in zip(self._products.vectors, parts, strict=True):
-            vector.set_value(part.astype(vector.dtype), borrow=True)
+            vector.set_value(np.asarray(part, vector.dtype), borrow=True)
         self._products.totals.set_value(self._totals)
         # Noise that stays on must be the same in every product, or there is no one matrix.
         with seeded(self._network, 0):
@@ -117,8 +120,10 @@ class Hessian(LinearOperator):
         }
         for name in given.keys() - self.shapes.keys():
             raise TreeError(f"{name!r} is not a trainable parameter")
-        full = {vw.name: given.get(vw.name, np.zeros(vw.size)) for vw in self._products.parameters}
-        return unflatten(self._matvec(flatten(full)).astype(self._network.dtype), self.shapes)
+        parts = (
+            given[vw.name] if vw.name in given else 0 * vw.value for vw in self._products.parameters
+        )
+        return unflatten(np.asarray(self._multiply(parts), self._network.dtype), self.shapes)
 
     def layers(self) -> dict[str, slice]:
         """Where each layer's parameters lie in a flat vector."""

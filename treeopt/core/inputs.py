@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Input:
     hint: str = ""
     """Advice for data of the wrong shape."""
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return tuple(self.variable.type.shape)
 
@@ -44,6 +44,8 @@ class Input:
             if type(value) is np.ndarray and value.dtype.kind in "biuf"
             else self._numeric(value)
         )
+        if array.shape[1:] == shape[1:] and shape[:1] == (None,) and array.ndim and array.size:
+            return array
         if array.ndim == len(shape) + 1 and array.shape[-1] == 1:
             array = array[..., 0]
         elif array.ndim == len(shape) - 1 >= 1 and shape[-1] == 1:

@@ -17,7 +17,10 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 # For our programs alone; XLA's global flags belong to the user.
-OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # it drops barriers before they can act
+}
 _WORTH_KEEPING = 0.25  # seconds of compilation
 _MOST_BYTES = 1 << 29
 

@@ -14,8 +14,10 @@ from aesara.gradient import disconnected_type
 from aesara.graph.basic import Apply
 from aesara.graph.op import Op
 
+from treeopt.engine import winograd
+from treeopt.engine.forms import Phases, known_as
 from treeopt.engine.graph import Shape, Tensor
-from treeopt.engine.precision import follows_precision, operands
+from treeopt.engine.precision import follows_precision, is_bfloat16, operands
 from treeopt.engine.tracing import lower
 from treeopt.engine.windows import Window
 
@@ -107,6 +109,18 @@ class _Correlate(_Convolution):
         return [self.to_input(y, w, x), self.forward(x, w)]
 
 
+def _is_plain_3x3(op: _Convolution, node: Apply) -> bool:
+    geometry = op.window.size, op.window.stride, op.window.dilation, op.groups
+    on_cpu = jax.default_backend() == "cpu" and not is_bfloat16(node)
+    return on_cpu and geometry == ((3, 3), (1, 1), (1, 1), 1)
+
+
+def _suits_winograd(op: _Convolution, node: Apply, shape: Any, filters: int) -> bool:
+    """Its extra additions pay only when the products are large."""
+    is_large = min(shape[-1], filters) >= 12 and np.prod(shape[:-1]) >= 1024
+    return bool(is_large) and _is_plain_3x3(op, node)
+
+
 def _xla_convolve(op: _Convolution, node: Apply, x: Any, w: Any, **geometry: Any) -> Any:
     space = "DHW"[-len(op.window.size) :]
     layouts = (f"N{space}C", f"{space}IO", f"N{space}C")
@@ -124,8 +138,13 @@ def _xla_convolve(op: _Convolution, node: Apply, x: Any, w: Any, **geometry: Any
 
 @lower.register
 def _convolve(op: Convolve, node: Apply, x: Any, w: Any) -> Any:
-    op.window.output_shape(x.shape, None)
-    return _xla_convolve(op, node, x, w, window_strides=op.window.stride, padding=op.window.padding)
+    shape = op.window.output_shape(x.shape, None)
+    if _suits_winograd(op, node, x.shape, w.shape[-1]):
+        return winograd.convolve(op.window, x, w)
+    y = _xla_convolve(op, node, x, w, window_strides=op.window.stride, padding=op.window.padding)
+    if _is_plain_3x3(op, node) and x.shape[-1] == 1 and not any((n or 0) % 2 for n in shape[1:3]):
+        return known_as(y, Phases(winograd.convolve_thin(op.window, x, w)))
+    return y
 
 
 # Inside a loop on a CPU, XLA's own gradient convolutions fall back to code that is 30 times slower.
@@ -134,6 +153,8 @@ def _convolve(op: Convolve, node: Apply, x: Any, w: Any) -> Any:
 
 @lower.register
 def _convolve_back(op: ConvolveBack, node: Apply, y: Any, w: Any, shape: Any) -> Any:
+    if _suits_winograd(op, node, shape, y.shape[-1]):
+        return winograd.input_gradient(op.window, y, w, shape)
     window, axes = op.window, range(len(op.window.size))
     flipped = jnp.flip(op.grouped(w), tuple(axes))
     swapped = jnp.swapaxes(flipped, -1, -3).reshape(*window.size, w.shape[-1] // op.groups, -1)
@@ -154,11 +175,17 @@ def _convolve_back(op: ConvolveBack, node: Apply, y: Any, w: Any, shape: Any) ->
 
 @lower.register
 def _correlate(op: _Correlate, node: Apply, x: Any, y: Any) -> Any:
-    padded, rows = jnp.pad(x, op.window.pads()), op.grouped(y.reshape(-1, y.shape[-1]))
-    patches = jnp.concatenate([op.grouped(padded[at]) for _, at in op.window.taps(x.shape)], -1)
-    filters = jnp.einsum(
-        "ngi,ngo->igo",
-        *operands(node, patches.reshape(len(rows), op.groups, -1), rows),
-        preferred_element_type=x.dtype,
-    )
+    if _suits_winograd(op, node, x.shape, y.shape[-1]):
+        return winograd.filter_gradient(op.window, x, y)
+    padded, rows = jnp.pad(x, op.window.pads()), y.reshape(-1, y.shape[-1])
+    # With channels first, the patches are long runs of the input, and need no transposing.
+    taps = [
+        jnp.moveaxis(padded, -1, 0)[(slice(None), *at[:-1])] for _, at in op.window.taps(x.shape)
+    ]
+    patches = jnp.concatenate([tap.reshape(op.groups, -1, len(rows)) for tap in taps], 1)
+    left, right = operands(node, patches, op.grouped(rows))
+    if op.groups == 1:
+        filters = jnp.dot(left[0], right[:, 0], preferred_element_type=x.dtype)
+    else:
+        filters = jnp.einsum("gin,ngo->igo", left, right, preferred_element_type=x.dtype)
     return filters.reshape(*op.window.size, -1, y.shape[-1])

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -27,6 +28,12 @@ class SparseRows(NamedTuple):
     rows: Any
 
 
+class Phases(NamedTuple):
+    """`grid[i][j]` is `value[:, i::2, j::2]`, of an image with an even number of each."""
+
+    grid: list[list[Any]]
+
+
 _forms: ContextVar[dict[int, tuple[Any, Any]]] = ContextVar("forms")
 
 
@@ -39,13 +46,18 @@ def remembering_forms() -> Iterator[None]:
         _forms.reset(token)
 
 
-def known_as(value: Any, form: Transposed | SparseRows) -> Any:
+def known_as(value: Any, form: Transposed | SparseRows | Phases) -> Any:
     _forms.get()[id(value)] = value, form
     return value
 
 
 def form_of(value: Any) -> Any:
     return _forms.get().get(id(value), (None, None))[1]
+
+
+def stored(value: Any) -> Any:
+    """The value, computed once: XLA would otherwise recompute it inside each of its readers."""
+    return jax.lax.optimization_barrier(value)
 
 
 def transposed(value: Any, order: Sequence[int]) -> Any:

@@ -16,6 +16,7 @@ from aesara.graph.basic import Apply, Constant
 from aesara.graph.op import Op
 from aesara.tensor.elemwise import DimShuffle
 
+from treeopt.engine.forms import Phases, form_of, known_as, stored
 from treeopt.engine.gathering import LinearInFirst
 from treeopt.engine.graph import Shape, Tensor, made_by
 from treeopt.engine.markers import Declare, source_of
@@ -29,10 +30,16 @@ class _Pooling(Op):
     def __init__(self, window: Window) -> None:
         self.window = window
 
+    @property
+    def is_2x2(self) -> bool:
+        return self.window == Window((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1))
+
     def pooled_type(self, x: Tensor, dtype: str) -> Any:
         return at.TensorType(dtype, self.window.output_shape(x.type.shape, x.type.shape[-1]))
 
     def taps(self, numpy: Any, x: Any, border: float) -> list[Any]:
+        if numpy is jnp and self.is_2x2 and isinstance(form := form_of(x), Phases):
+            return [phase for row in form.grid for phase in row]
         padded = numpy.pad(x, self.window.pads(), constant_values=border)
         return [padded[visited] for _, visited in self.window.taps(x.shape)]
 
@@ -110,7 +117,7 @@ def _lower_sum(op: SumPool, node: Apply, *arguments: Any) -> Any:
 
 @lower.register
 def _max_pool(op: MaxPool, node: Apply, x: Any) -> Any:
-    return reduce(jnp.maximum, op.taps(jnp, x, -np.inf))
+    return stored(reduce(jnp.maximum, op.taps(jnp, x, -np.inf)))
 
 
 @lower.register
@@ -118,12 +125,13 @@ def _first_maximum(op: _FirstMaximum, node: Apply, x: Any, largest: Any) -> Any:
     chosen = jnp.zeros(largest.shape, "int32")
     for position, tap in reversed(list(enumerate(op.taps(jnp, x, -np.inf)))):
         chosen = jnp.where(tap == largest, np.int32(position), chosen)
-    return chosen
+    return stored(chosen)
 
 
 @lower.register
 def _spread(op: Spread, node: Apply, y: Any, shape: Any, *chosen: Any) -> Any:
     window, shape, zero = op.window, shape.tolist(), np.zeros((), y.dtype)
+    y = stored(y)
     if window.size == window.stride:
         pieces = [(_tiled(window, y, chosen), [slice(0, None, 1)] * y.ndim)]
     else:
@@ -138,7 +146,11 @@ def _spread(op: Spread, node: Apply, y: Any, shape: Any, *chosen: Any) -> Any:
             start, step = (where.start or 0) - low, where.step or 1
             gaps.append((start, length - start - (count - 1) * step - 1, step - 1))
         placed.append(jax.lax.pad(piece, zero, gaps))
-    return reduce(jnp.add, placed)
+    spread = reduce(jnp.add, placed)
+    if op.is_2x2 and not (shape[1] % 2 or shape[2] % 2):
+        grid = [[_where_chosen(jnp, y, 2 * i + j, chosen) for j in range(2)] for i in range(2)]
+        return known_as(spread, Phases(grid))
+    return spread
 
 
 def _tiled(window: Window, y: Any, chosen: Any) -> Any:

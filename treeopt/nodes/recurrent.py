@@ -1,7 +1,7 @@
 """Recurrent layers, with PyTorch's equations and order of gates."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from treeopt import engine
 from treeopt.core.tree import Tree
@@ -9,8 +9,15 @@ from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView
 from treeopt.engine import Tensor, at
 from treeopt.fields import Count, Flag, Function, Name
-from treeopt.nodes.parts import create_bias, create_weight, map_last_axis, require_sequence
+from treeopt.nodes.parts import create_bias, create_weight, require_sequence
 from treeopt.nodes.scan import Loop, ScanNode, initial_state, initial_state_source
+
+_Bias = Callable[[str], Tensor]
+
+
+def _joint_product(x: Tensor, h: Tensor, weight: Tensor, recurrent: Tensor) -> Tensor:
+    """One product in the loop is faster than two, or than storing the input's share beforehand."""
+    return at.dot(at.concatenate([x, h], 1), at.concatenate([weight, recurrent]))
 
 
 def _split(x: Tensor, parts: int, width: int) -> list[Tensor]:
@@ -34,9 +41,9 @@ class RecurrentNode(ScanNode):
     initial_state: Name = None  # type: ignore[assignment]
 
     def step(
-        self, drive: Tensor, feedback: Tensor, states: list[Tensor], bias: Callable[[str], Tensor]
+        self, x: Tensor, states: list[Tensor], weight: Tensor, recurrent: Tensor, bias: _Bias
     ) -> list[Tensor]:
-        """The next states, h first, from the input's and h's share of all gates."""
+        """The next states, h first."""
         raise NotImplementedError
 
     def prerequisites(self, tree: Tree) -> Sequence[str]:
@@ -74,10 +81,8 @@ class RecurrentNode(ScanNode):
         weight = create_weight(network, (features, width), f"{prefix}weight")
         recurrent = create_weight(network, (self.num_units, width), f"{prefix}recurrent_weight")
         loop = Loop(in_vw, reverse=self.reverse != bool(prefix))
-        time_first = at.cast(in_vw.variable, network.dtype).swapaxes(0, 1)
-        drive = loop.current(map_last_axis(time_first, weight, bias("bias")).swapaxes(0, 1))
-        states = [first.type() for first in firsts]
-        following = self.step(drive, at.dot(states[0], recurrent), states, bias)
+        x, states = loop.current(at.cast(in_vw.variable, network.dtype)), [f.type() for f in firsts]
+        following = self.step(x, states, weight, recurrent, bias)
         carried = dict(zip(states, zip(firsts, following, strict=True), strict=True))
         finals, [series] = loop.run(carried, following[:1])
         return loop.batch_first(series), finals
@@ -90,9 +95,13 @@ class SimpleRecurrentNode(RecurrentNode):
     recurrent_activation: Function = None
 
     def step(
-        self, drive: Tensor, feedback: Tensor, states: list[Tensor], bias: Any
+        self, x: Tensor, states: list[Tensor], weight: Tensor, recurrent: Tensor, bias: _Bias
     ) -> list[Tensor]:
-        return [(self.recurrent_activation or at.tanh)(drive + feedback)]
+        return [
+            (self.recurrent_activation or at.tanh)(
+                _joint_product(x, states[0], weight, recurrent) + bias("bias")
+            )
+        ]
 
 
 class GRUNode(RecurrentNode):
@@ -101,8 +110,9 @@ class GRUNode(RecurrentNode):
     gates = 3
 
     def step(
-        self, drive: Tensor, feedback: Tensor, states: list[Tensor], bias: Any
+        self, x: Tensor, states: list[Tensor], weight: Tensor, recurrent: Tensor, bias: _Bias
     ) -> list[Tensor]:
+        drive, feedback = at.dot(x, weight) + bias("bias"), at.dot(states[0], recurrent)
         x_reset, x_update, x_new = _split(drive, 3, self.num_units)
         h_reset, h_update, h_new = _split(feedback + bias("recurrent_bias"), 3, self.num_units)
         candidate = at.tanh(x_new + at.sigmoid(x_reset + h_reset) * h_new)
@@ -118,8 +128,9 @@ class LSTMNode(RecurrentNode):
     gates, states = 4, 2
 
     def step(
-        self, drive: Tensor, feedback: Tensor, states: list[Tensor], bias: Any
+        self, x: Tensor, states: list[Tensor], weight: Tensor, recurrent: Tensor, bias: _Bias
     ) -> list[Tensor]:
-        admit, forget, candidate, emit = _split(drive + feedback, 4, self.num_units)
+        gates = _joint_product(x, states[0], weight, recurrent) + bias("bias")
+        admit, forget, candidate, emit = _split(gates, 4, self.num_units)
         cell = at.sigmoid(forget) * states[1] + at.sigmoid(admit) * at.tanh(candidate)
         return [at.sigmoid(emit) * at.tanh(cell), cell]

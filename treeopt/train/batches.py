@@ -4,6 +4,7 @@ import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +19,9 @@ BLOCK_BYTES = 1 << 24
 """A memory-mapped data set that is larger is read this much at a time."""
 
 
+_paces: WeakKeyDictionary[NetworkFunction, dict[int | None, Pace]] = WeakKeyDictionary()
+
+
 class StreamTooShort(Exception):
     """A stream ended before the batch at which an interrupted pass would go on."""
 
@@ -28,7 +32,7 @@ class Batches:
     def __init__(self, dataset: Dataset, function: NetworkFunction, batch_size: int | None) -> None:
         self._dataset, self._function, self.inputs = dataset, function, function.inputs
         self._loop = function.loop
-        self.pace = Pace()
+        self.pace = _paces.setdefault(function, {}).setdefault(batch_size, Pace())
         self.rows = self.batch_size = self._block_rows = 0
         self.steps_per_pass: int | None = None
         self._placed: list[Any] | None = None
@@ -168,6 +172,8 @@ class Batches:
 
     def total(self) -> np.ndarray:
         """The function's output, summed over one pass in order."""
+        if self.steps_per_pass == 1:
+            return self._function.on_checked(next(self.on_host()))[0]
         total = self._loop.zero()
         for span in self.spans():
             rest: Span | None = span

@@ -1,5 +1,6 @@
 """Scoring and predicting, in deterministic mode. Neither changes what training will do."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from treeopt.core.network import Entry, Network
 from treeopt.errors import DataError, TreeError
 from treeopt.fields import Count, Natural, check
 from treeopt.train.batches import Batches
-from treeopt.train.data import Dataset, supplies
+from treeopt.train.data import Dataset, shaped_arrays, supplies
 from treeopt.train.scores import Scores, as_metrics
 
 BATCH_SIZE = 1024
@@ -32,7 +33,9 @@ def open_dataset(network: Network, data: Any) -> tuple[Dataset, frozenset[str]]:
 
 
 def check_optional(annotation: Any, owner: str, **values: Any) -> None:
-    check(annotation, owner, **{key: value for key, value in values.items() if value is not None})
+    for key, value in values.items():
+        if value is not None:
+            check(annotation, owner, **{key: value})
 
 
 @contextmanager
@@ -126,23 +129,31 @@ def predict(
     """One node's output for every row of `data`, which needs only the inputs that it depends on."""
     check_optional(Count, "predict", batch_size=batch_size)
     check_optional(Natural, "predict", seed=seed)
-    variable = built(network).resolve(output)
-    function = network.cached(
-        (predict, variable, averaged),
-        lambda: network.function(None, [output], givens=_averages(network, averaged)),
+    key = (
+        predict,
+        output if isinstance(output, str | tuple) else built(network).resolve(output),
+        averaged,
     )
+    function = built(network).cached(
+        key, lambda: network.function(None, [output], givens=_averages(network, averaged))
+    )
+    if seed is None and isinstance(data, dict):
+        arrays, rows = shaped_arrays(function.inputs, data)
+        if (rows or 1) <= (batch_size or math.inf):  # the quick way, for one batch
+            return function(*arrays)[0]
+    variable = network.resolve(output)
     batches = Batches(Dataset(data, network.graph.inputs_in_order()), function, batch_size)
     batched = [position for position, wanted in enumerate(function.inputs) if wanted.batched]
-    results, rows = [], []
+    results, counts = [], []
     with seeded(network, seed):
         for batch in batches.on_host():
             results.append(function.on_checked(batch)[0])
-            rows.append(len(batch[batched[0]]) if batched else None)
+            counts.append(len(batch[batched[0]]) if batched else None)
     if len(results) == 1:
         return np.asarray(results[0])
     is_static = variable.type.shape[:1] not in [function.inputs[i].shape[:1] for i in batched]
     if is_static or any(
-        result.shape[:1] != (count,) for result, count in zip(results, rows, strict=True)
+        result.shape[:1] != (count,) for result, count in zip(results, counts, strict=True)
     ):
         raise DataError(
             f"{output!r} does not have a row for each row of data, so batches of it cannot be "

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-_SECONDS_PER_DISPATCH = 0.2
+_SECONDS_PER_DISPATCH = 0.4
 _MOST_GROWTH = 16  # the first steps of a run may be cheaper than the others
 
 

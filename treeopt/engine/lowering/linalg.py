@@ -6,15 +6,28 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from aesara.graph.basic import Apply
 from aesara.tensor import blas, math, nlinalg, slinalg
+from aesara.tensor.elemwise import DimShuffle
 
+from treeopt.engine.forms import stored
+from treeopt.engine.graph import made_by
 from treeopt.engine.precision import operands
 from treeopt.engine.tracing import lower
+
+
+def _is_tiny(a: Any, b: Any) -> bool:
+    return (
+        a.ndim == b.ndim == 2 and a.size * b.shape[1] <= 1 << 20 and jax.default_backend() == "cpu"
+    )
 
 
 @lower.register(math.Dot)
 @lower.register(math.MatMul)
 def _product(op: Any, node: Apply, a: Any, b: Any) -> Any:
-    return jnp.matmul(*operands(node, a, b), preferred_element_type=node.outputs[0].dtype)
+    a, b = operands(node, a, b)
+    if made_by(node.inputs[0], DimShuffle) and _is_tiny(a, b):
+        # XLA's kernel for a transposed left side would hand even this little to another thread.
+        a = stored(a.ravel()).reshape(a.shape)
+    return jnp.matmul(a, b, preferred_element_type=node.outputs[0].dtype)
 
 
 @lower.register
