@@ -71,6 +71,7 @@ EXAMPLES = [
     (VECTORS, tn.SigmoidNode("node")),
     (SEQUENCES, tn.SoftmaxNode("node")),
     (VECTORS, compared()),
+    ((None, 6, 2, 3), tn.LayerNormalizationNode("node")),
     *spatial_examples(),
     *((IMAGES, tn.GlobalPoolNode("node", mode=mode, p=3)) for mode in ("max", "mean", "pnorm")),
     *(
@@ -88,7 +89,6 @@ EXAMPLES = [
         (IMAGES, cls("node"))
         for cls in (
             tn.BatchNormalizationNode,
-            tn.LayerNormalizationNode,
             tn.SpatialDropoutNode,
             tn.GaussianDropoutNode,
             tn.FlattenNode,

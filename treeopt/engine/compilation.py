@@ -17,9 +17,10 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 # For our programs alone; XLA's global flags belong to the user.
-OPTIONS: dict[str, Any] = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # it drops barriers before they can act
+    # The first would drop barriers before they can act, and the second cannot compile them.
+    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
 }
 _WORTH_KEEPING = 0.25  # seconds of compilation
 _MOST_BYTES = 1 << 29
@@ -38,10 +39,11 @@ def _compile(lowered: Any) -> Any:
     folder = os.environ.get(
         "TREEOPT_CACHE_DIR", platformdirs.user_cache_path("treeopt") / "programs"
     )
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     with jax.enable_x64(True):
         if not folder:
-            return lowered.compile(OPTIONS)
-        identity = [lowered.as_text(), repr(OPTIONS), os.environ.get("XLA_FLAGS", ""), _machine()]
+            return lowered.compile(options)
+        identity = [lowered.as_text(), repr(options), os.environ.get("XLA_FLAGS", ""), _machine()]
         path = Path(folder, hashlib.sha256("\n".join(identity).encode()).hexdigest() + ".xla")
         with suppress(OSError):
             digest, content = (stored := path.read_bytes())[:32], stored[32:]
@@ -52,7 +54,7 @@ def _compile(lowered: Any) -> Any:
                     content, lowered.in_tree, lowered.out_tree, execution_devices=devices
                 )
         started = time.perf_counter()
-        compiled = lowered.compile(OPTIONS)
+        compiled = lowered.compile(options)
     if time.perf_counter() - started > _WORTH_KEEPING:
         with suppress(OSError):  # a cache that cannot be written is no reason to stop training
             _keep(path, serialize(compiled)[0])

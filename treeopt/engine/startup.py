@@ -78,6 +78,7 @@ def _process_restored() -> Iterator[None]:
 
 with _process_restored():
     import jax  # noqa: F401 (it writes to the environment too)
+    from aesara.link.c.op import ExternalCOp
     from aesara.scalar.basic import ScalarType
 
 for _module in _NUMPY_1_USERS:
@@ -85,3 +86,6 @@ for _module in _NUMPY_1_USERS:
 
 # Some gradients, such as arctan's, hand NumPy an Aesara type where it wants a dtype.
 ScalarType.__numpy_dtype__ = property(lambda self: np.dtype(self.dtype))
+
+# Every DimShuffle would read its C source from disk.
+ExternalCOp.__init__ = lambda self, files, name=None: None
