@@ -9,13 +9,13 @@ import numpy as np
 from treeopt import engine
 from treeopt.core.compiled import NetworkFunction
 from treeopt.core.deltas import UpdateDeltas
+from treeopt.core.explanation import Explanation, explain, explanation
 from treeopt.core.graph import NETWORK, Graph
 from treeopt.core.history import History, Position
 from treeopt.core.inputs import Input
 from treeopt.core.node import NodeImpl
 from treeopt.core.surgery import carry_over
 from treeopt.core.tree import Tree
-from treeopt.core.tuning import Explanation
 from treeopt.core.updates import Update, optimizer_names
 from treeopt.core.variables import VariableWrapper
 from treeopt.core.view import NodeView, tag_set
@@ -135,7 +135,7 @@ class Network:
         """The rate in force at each optimizer that has one."""
         tuning = self.graph.tuning
         queries = self.cached("rates", tuning.optimizer_rates)
-        return {name: tuning.explanation(query).value for name, query in queries.items()}
+        return {name: explanation(tuning, query).value for name, query in queries.items()}
 
     def scale_learning_rates(self, factors: float | Mapping[str, float]) -> None:
         """Multiply all rates, or each named optimizer's, on top of any schedule."""
@@ -179,7 +179,7 @@ class Network:
 
     def explain(self, name: str, key: str) -> Explanation:
         """The value of `key` in force at a node, where it comes from and what it shadows."""
-        return self.graph.tuning.explain(name, key)
+        return explain(self.graph.tuning, name, key)
 
     def function(
         self,

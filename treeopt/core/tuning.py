@@ -23,28 +23,6 @@ from treeopt.schedules import Schedule, value_at
 
 
 @dataclass(frozen=True)
-class Explanation:
-    """Why a hyperparameter has its value at some node."""
-
-    value: Any
-    """The value in force now. For a rate, that includes its schedule and `factor`."""
-    source: str | None
-    """The node that sets it, or None for a default."""
-    key: str
-    shadowed: tuple[Setting, ...] = ()
-    schedule: Any = None
-    factor: float = 1.0
-    """For a rate: `learning_rate_scale`, times any adjustment by a callback."""
-
-    def __str__(self) -> str:
-        origin = "the default" if self.source is None else f"set on {self.source!r}"
-        notes = [f"following {self.schedule!r}"] * (self.schedule is not None)
-        notes += [f"scaled by {self.factor:g}"] * (self.factor != 1)
-        notes += [f"shadows {s.key}={s.value!r} on {s.source!r}" for s in self.shadowed]
-        return "; ".join([f"{self.key} = {self.value!r}, {origin}", *notes])
-
-
-@dataclass(frozen=True)
 class _Reading:
     variable: Tensor
     schedules: list[Setting]
@@ -54,7 +32,7 @@ class _Reading:
 
 class Tuning:
     def __init__(self, lookup: Lookup, step: Tensor, dtype: str) -> None:
-        self._lookup, self._step, self._dtype = lookup, step, dtype
+        self.lookup, self._step, self._dtype = lookup, step, dtype
         self._values: dict[Query, list[float]] = {}
         self._readings: dict[Query, _Reading] = {}
         self._fixed: dict[Query, None] = {}
@@ -66,10 +44,15 @@ class Tuning:
         self.rate_factors: dict[str, float] = {}
         """Adjustments to the rate, by parameter name."""
 
+    @property
+    def queries(self) -> list[Query]:
+        """Every reading made so far, tunable or fixed."""
+        return [*self._readings, *self._fixed]
+
     def find(self, query: Query) -> Any:
         """The value for a query: a symbolic scalar if it is tunable."""
-        self._lookup.note(query)
-        value = self._lookup.resolve(query).value
+        self.lookup.note(query)
+        value = self.lookup.resolve(query).value
         tunable = query.kind.tunable or isinstance(value, Schedule)
         if not tunable or value is None:
             self._fixed[query] = None
@@ -83,7 +66,7 @@ class Tuning:
         for source, key, schedule in schedules:
             if not getattr(schedule, "extremes", ()):  # then its first value is all that is known
                 kind = NON_NEGATIVE if key == SCALE else query.kind
-                kind.check(self._lookup.tree[source or query.reader], key, self._now(schedule))
+                kind.check(self.lookup.tree[source or query.reader], key, self.now(schedule))
         values = self._values[query] = self._entries_for(query, schedules)
         entries = [engine.create_shared(np.array(v, self._dtype), query.keys[-1]) for v in values]
         variable = entries[0]
@@ -96,7 +79,7 @@ class Tuning:
             self._schedules[id(schedule)] = value_at(schedule, self._step)
         return at.cast(self._schedules[id(schedule)], self._dtype)
 
-    def _now(self, value: Any) -> Any:
+    def now(self, value: Any) -> Any:
         if not callable(value):
             return value
         if self._at_peaks and getattr(value, "extremes", None):
@@ -107,22 +90,22 @@ class Tuning:
             self._schedule_functions[id(value)] = compiled
         return float(self._schedule_functions[id(value)]())
 
-    def _scales(self, query: Query) -> list[Setting]:
+    def scales(self, query: Query) -> list[Setting]:
         scale = replace(query, keys=(SCALE,))
-        scales = list(self._lookup.search(scale)) if query.is_rate else []
+        scales = list(self.lookup.search(scale)) if query.is_rate else []
         for source, key, value in scales:
-            NON_NEGATIVE.check(self._lookup.tree[source or query.reader], key, value)
+            NON_NEGATIVE.check(self.lookup.tree[source or query.reader], key, value)
         return scales
 
     def _factors(self, query: Query) -> list[Setting]:
         """The settings whose product is the query's value."""
-        return [self._lookup.resolve(query), *self._scales(query)]
+        return [self.lookup.resolve(query), *self.scales(query)]
 
     def _entries_for(self, query: Query, schedules: list[Setting]) -> list[float]:
         factors = self._factors(query)
         constant = math.prod(setting.value for setting in factors if not callable(setting.value))
         if self._at_peaks and query.is_rate:
-            constant *= math.prod(self._now(s.value) for s in factors if callable(s.value))
+            constant *= math.prod(self.now(s.value) for s in factors if callable(s.value))
             factors = []
         in_force = [float(setting in factors) for setting in schedules]
         return [constant * self.rate_factors.get(query.parameter or "", 1.0), *in_force]
@@ -130,8 +113,8 @@ class Tuning:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """Apply the changes made in the block to the shared scalars, or undo them all."""
-        before = self._lookup.changes, self.rate_factors
-        self._lookup.changes = {name: dict(values) for name, values in before[0].items()}
+        before = self.lookup.changes, self.rate_factors
+        self.lookup.changes = {name: dict(values) for name, values in before[0].items()}
         self.rate_factors = dict(before[1])
         try:
             yield
@@ -139,11 +122,11 @@ class Tuning:
             for first, *others in self.ties:
                 if any(entries[other] != entries[first] for other in others):
                     raise HyperparameterError(
-                        f"{self._lookup.tree[first.reader]} keeps one state for several layers "
+                        f"{self.lookup.tree[first.reader]} keeps one state for several layers "
                         f"that depends on {first.keys[-1]!r}, so set that in the tree itself"
                     )
         except BaseException:
-            self._lookup.changes, self.rate_factors = before
+            self.lookup.changes, self.rate_factors = before
             raise
         for query, values in entries.items():
             if values != self._values[query]:
@@ -152,7 +135,7 @@ class Tuning:
         self._values = entries
 
     def update(self, name: str, values: Mapping[str, Any]) -> None:
-        node = self._lookup.tree[name]
+        node = self.lookup.tree[name]
         with self._changing():
             for key, value in freeze(values).items():
                 self._set(name, key, value)
@@ -166,13 +149,13 @@ class Tuning:
     def _set(self, name: str, key: str, value: Any) -> None:
         if not is_number(value):
             raise HyperparameterError(
-                f"{self._lookup.tree[name]}: {key!r} can only be changed to a finite number, not "
+                f"{self.lookup.tree[name]}: {key!r} can only be changed to a finite number, not "
                 f"{value!r}. For anything else, build a new network."
             )
-        self._lookup.changes.setdefault(name, {})[key] = value
+        self.lookup.changes.setdefault(name, {})[key] = value
 
     def _uses(self, query: Query, name: str, key: str) -> bool:
-        settings = self._scales(query) if key == SCALE else list(self._lookup.search(query))[:1]
+        settings = self.scales(query) if key == SCALE else list(self.lookup.search(query))[:1]
         return any((s.source, s.key) == (name, key) for s in settings)
 
     def _why_not(self, name: str, key: str) -> str:
@@ -180,13 +163,13 @@ class Tuning:
             return f"{key!r} is fixed when the network is built. Build a new one to change it."
         for query in self._readings:
             if self._finds(query, name, key):
-                source, other, _ = self._lookup.resolve(query)
+                source, other, _ = self.lookup.resolve(query)
                 return f"{key!r} would be shadowed everywhere, as by {other!r} on {source!r}."
         keys = {SCALE, *(other for query in self._readings for other in query.keys)}
         return f"nothing there uses {key!r}.{'' if key in keys else suggest(key, keys)}"
 
     def _finds(self, query: Query, name: str, key: str) -> bool:
-        return any((s.source, s.key) == (name, key) for s in self._lookup.search(query))
+        return any((s.source, s.key) == (name, key) for s in self.lookup.search(query))
 
     def can_change(self, name: str, key: str) -> bool:
         """Whether a setting is in force somewhere, and only where it is tunable."""
@@ -195,26 +178,26 @@ class Tuning:
 
     def is_shadowed(self, name: str, key: str) -> bool:
         """Whether a setting is looked for, but always loses to a nearer one."""
-        finding = [q for q in (*self._readings, *self._fixed) if self._finds(q, name, key)]
+        finding = [q for q in self.queries if self._finds(q, name, key)]
         return bool(finding) and not any(self._uses(query, name, key) for query in finding)
 
     def rated_parameters(self) -> dict[str, set[str]]:
         """For each optimizer that has a learning rate, the names of its parameters."""
         rated: dict[str, set[str]] = {}
         for query in self._readings:
-            if query.parameter and self._lookup.tree[query.reader].role == "optimizer":
+            if query.parameter and self.lookup.tree[query.reader].role == "optimizer":
                 rated.setdefault(query.reader, set()).add(query.parameter)
         return rated
 
     def optimizer_rates(self) -> dict[str, Query]:
         """For each such optimizer, the query for the rate at its own node."""
         rates = sorted((q for q in self._readings if q.parameter), key=lambda q: len(q.keys))
-        names = [node.name for node in self._lookup.tree if node.role == "optimizer"]
+        names = [node.name for node in self.lookup.tree if node.role == "optimizer"]
         names = [name for name in names if any(q.reader == name for q in rates)]
         own = {name: next(q for q in rates if q.reader == name) for name in names}
         at_node = {name: replace(query, start=name) for name, query in own.items()}
         return {
-            n: q if q.default is not REQUIRED or any(self._lookup.search(q)) else own[n]
+            n: q if q.default is not REQUIRED or any(self.lookup.search(q)) else own[n]
             for n, q in at_node.items()
         }
 
@@ -233,82 +216,36 @@ class Tuning:
             with self._changing():
                 self._at_peaks = False
 
-    def explain(self, name: str, key: str) -> Explanation:
-        return self.explanation(self._query_at(name, key))
-
-    def explanation(self, query: Query) -> Explanation:
-        setting = self._lookup.resolve(query)
-        shadowed = tuple(self._lookup.search(query))[1:]
-        if query.keys == (SCALE,):
-            scales = [self._now(scale.value) for scale in self._lookup.search(query)]
-            return Explanation(math.prod(scales), setting.source, SCALE)
-        scheduled = isinstance(setting.value, Schedule) or (
-            query.kind.tunable and callable(setting.value)
-        )
-        value = self._now(setting.value) if scheduled else setting.value
-        factor = math.prod(self._now(scale.value) for scale in self._scales(query))
-        factor *= self.rate_factors.get(query.parameter or "", 1.0)
-        value = value if factor == 1 else value * factor
-        schedule = setting.value if scheduled else None
-        return Explanation(value, setting.source, setting.key, shadowed, schedule, factor)
-
-    def _query_at(self, name: str, key: str) -> Query:
-        """The reading that a question about `key` at a node is most likely to mean."""
-        tree, node = self._lookup.tree, self._lookup.tree[name]
-        if key == SCALE:
-            return Query(name, name, (key,), default=1.0)
-        queries = [query for query in [*self._readings, *self._fixed] if key in query.keys]
-        below = [query for query in queries if tree.is_within(query.start, name)]
-        distance = {n.name: steps for steps, n in enumerate(tree.lineage(name))}
-        nearest = min(
-            below or [query for query in queries if query.reader in distance],
-            key=lambda q: (distance.get(q.reader, math.inf), q.start != name, len(q.keys)),
-            default=None,
-        )
-        plain = Query(name, name, (key,))
-        if nearest is not None and (
-            nearest.reader in distance or not any(self._lookup.search(plain))
-        ):
-            return replace(nearest, start=name) if nearest.reader in distance else nearest
-        if key in node.fields:
-            return replace(plain, default=node.fields[key].default)
-        if not any(self._lookup.search(plain)):
-            known = {
-                other for n in tree for other in [*self._lookup.keys_of(n), *n.hyperparameters]
-            }
-            raise HyperparameterError(f"{node}: nothing sets or uses {key!r}.{suggest(key, known)}")
-        return replace(plain, kind=nearest.kind) if nearest else plain
-
     def inherit(self, old: "Tuning", name: str, new_keys: Iterable[str]) -> None:
         """Take over an earlier network's changes, except where the rebuild set a value anew."""
         renewed = {(name, key) for key in new_keys}
-        for node in self._lookup.tree:
-            before = old._lookup.tree.nodes.get(node.name)
+        for node in self.lookup.tree:
+            before = old.lookup.tree.nodes.get(node.name)
             for key, value in node.hyperparameters.items():
                 if before is None or comparable(before.hyperparameters.get(key)) != comparable(
                     value
                 ):
                     renewed.add((node.name, key))
         with self._changing():
-            for owner, values in old._lookup.changes.items():
-                for key in values if owner in self._lookup.tree.nodes else ():
+            for owner, values in old.lookup.changes.items():
+                for key in values if owner in self.lookup.tree.nodes else ():
                     if (owner, key) not in renewed:
                         self._set(owner, key, values[key])
             for query in self._readings:
-                is_renewed = self._lookup.resolve(query)[:2] in renewed
+                is_renewed = self.lookup.resolve(query)[:2] in renewed
                 if query.parameter in old.rate_factors and not is_renewed:
                     self.rate_factors[query.parameter] = old.rate_factors[query.parameter]
 
     def dump(self) -> np.ndarray:
         """All changes since the build, as the bytes of a JSON object."""
-        record = {"settings": self._lookup.changes, "rate_factors": self.rate_factors}
+        record = {"settings": self.lookup.changes, "rate_factors": self.rate_factors}
         return np.frombuffer(json.dumps(record, sort_keys=True).encode(), "uint8").copy()
 
     def load(self, dumped: Any) -> None:
         with self._changing():
             try:
                 record = json.loads(np.asarray(dumped, "uint8").tobytes())
-                self._lookup.changes = {}
+                self.lookup.changes = {}
                 for name, values in record["settings"].items():
                     for key, value in values.items():
                         self._set(name, key, value)
