@@ -21,6 +21,11 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 CONTESTANTS = ("treeopt", "torch-eager", "torch-compiled", "keras", "jax-optax", "jax-scan")
 NOT_PEERS = ("treeopt", "treeopt-bfloat16", "jax-scan")
+LEFT_OUT = (
+    ("keras", "autoencoder"),  # it has no ESGD
+    ("torch-compiled", "embedding"),  # it cannot compile a sparse gradient
+    ("jax-scan", "cnn"),  # XLA's stock convolution takes minutes inside a loop
+)
 EPOCHS_PER_ROUND = 2
 STEP = "Milliseconds a step"
 # ESGD's probes are random, and each framework draws its own.
@@ -68,7 +73,7 @@ def in_a_process() -> ProcessPoolExecutor:
 
 def race(workload: Workload, names: list[str], rounds: int) -> dict[str, dict[str, float]]:
     """Each table's row: a figure for each contestant."""
-    names = [name for name in names if (name, workload.optimizer) != ("keras", "esgd")]
+    names = [name for name in names if (name, workload.name) not in LEFT_OUT]
     with ExitStack() as stack:
         workers = {name: stack.enter_context(in_a_process()) for name in names}
         starts = {
@@ -120,11 +125,10 @@ def main() -> None:
         if "treeopt" in times:
             times["over floor"] = times["treeopt"] / times["floor"]
             times |= {"speed-up": min(peers) / times["treeopt"]} if peers else {}
-        print(
-            workload, {name: float(f"{time:.3g}") for name, time in times.items()}, file=sys.stderr
-        )
+        print(workload, file=sys.stderr)
         for title, row in results.items():
             tables[title].append({"workload": workload.name, **row})
+            print(f"  {title}:", *(f"{k} {v:.3g}" for k, v in row.items()), file=sys.stderr)
     for title, rows in tables.items():
         table = tabulate(rows, "keys", "github", ".3g" if "econds" in title else ".0f")
         print(f"\n{title}\n\n{table}")

@@ -82,7 +82,8 @@ class Contestant:
         self.model.compile(
             rule,
             keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-            steps_per_execution=10,
+            # XLA's stock convolution is tens of times slower inside a loop.
+            steps_per_execution=1 if workload.model == "cnn" else 10,
         )
 
     def train(self, data: Arrays, epochs: int, shuffle: bool) -> float:
