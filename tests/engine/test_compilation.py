@@ -75,3 +75,39 @@ def test_bfloat16_products_apply_by_subtree_and_keep_float32_state(layer):
         assert 1e-4 < abs(ours - theirs).max() / abs(theirs).max() < 3e-2
     with pytest.raises(treeopt.HyperparameterError, match="nothing uses 'product_precision'"):
         chain(tn.TanhNode("t"), product_precision="bfloat16").network()
+
+
+def test_programs_that_differ_in_which_input_they_read_stay_apart(folder):
+    a, b = treeopt.tensor.dscalars("a", "b")
+    for read, expected in ((a, 2), (b, 10)):
+        assert treeopt.function([a, b], 2 * read, on_unused_input="ignore")(1, 5) == expected
+    assert treeopt.function([a], 2 * a)(3) == 6
+
+
+@pytest.mark.parametrize("optimizer", [tn.EquilibratedSGDNode, tn.AdaHessianNode, tn.SophiaHNode])
+def test_bfloat16_products_serve_the_hessian_rules(optimizer):
+    layers = [
+        tn.InputNode("x", shape=(None, 64)),
+        tn.DenseNode("hidden", num_units=128),
+        tn.ReLUNode("relu"),
+        tn.DenseNode("logits", num_units=10),
+    ]
+    tree = treeopt.supervised(layers, treeopt.losses.softmax_cross_entropy, optimizer)
+    coarse, fine = (
+        fit(tree.with_settings(settings).network(), treeopt.datasets.digits()[0])["cost"]
+        for settings in ({"product_precision": "bfloat16"}, {})
+    )
+    np.testing.assert_allclose(coarse, fine, rtol=0.05)
+
+
+def test_each_layer_in_a_loop_keeps_its_own_precision():
+    def gradient(precision):
+        exact = tn.DenseNode("exact", num_units=8)
+        other = tn.DenseNode("other", num_units=8, product_precision=precision)
+        loop = tn.ScanNode("loop", tn.SequentialNode("body", [exact, other]))
+        network = chain(loop, shape=(None, 6, 8)).network()
+        network.set_values({"other:weight": np.eye(8)})  # which bfloat16 holds exactly
+        return treeopt.gradients(network, {"x": x}, "loop", np.sign(x))["exact:weight"]
+
+    x = np.random.default_rng(0).normal(size=(4, 6, 8))
+    np.testing.assert_allclose(gradient("bfloat16"), gradient("float32"), rtol=1e-6)

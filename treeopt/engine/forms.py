@@ -34,6 +34,7 @@ class Phases(NamedTuple):
     grid: list[list[Any]]
 
 
+_HARMLESS_REPEATS = 8
 _forms: ContextVar[dict[int, tuple[Any, Any]]] = ContextVar("forms")
 
 
@@ -99,6 +100,22 @@ def add_rows(table: Any, indices: Any, rows: Any) -> Any:
     )
 
 
+def _merged(form: SparseRows, count: int) -> Any:
+    """The rows, with each index's summed into one if any recurs often.
+
+    Added one by one to a much larger weight, each of many small rows would round away.
+    """
+    indices, places = form.indices, jnp.arange(len(form.indices), dtype="int32")
+
+    def merge(_: Any, rows: Any) -> Any:
+        last = jnp.zeros(count, "int32").at[indices].max(places)
+        return add_rows(jnp.zeros_like(rows), last[indices], rows)
+
+    repeats = add_rows(jnp.zeros(count, "int32"), indices, 1)[indices].max(initial=0)
+    # A loop of one turn or none works in place, where a branch would copy the rows.
+    return jax.lax.fori_loop(0, (repeats > _HARMLESS_REPEATS).astype("int32"), merge, form.rows)
+
+
 def product(left: Any, right: Any) -> Any:
     for sparse, factor in ((left, right), (right, left)):
         if isinstance(form := form_of(sparse), SparseRows) and np.size(factor) == 1:
@@ -110,7 +127,7 @@ def total(left: Any, right: Any) -> Any:
     """A dense table plus a few rows touches only those rows, as in an SGD step on an embedding."""
     for sparse, dense in ((right, left), (left, right)):
         if isinstance(form := form_of(sparse), SparseRows) and dense.shape == sparse.shape:
-            result = add_rows(dense, *form)
+            result = add_rows(dense, form.indices, _merged(form, len(dense)))
             if isinstance(other := form_of(dense), SparseRows):
                 joined = (jnp.concatenate(pair) for pair in zip(form, other, strict=True))
                 return known_as(result, SparseRows(*joined))

@@ -74,7 +74,9 @@ class Program:
     def compile(self, function: Callable[..., Result], *arguments: Any) -> Future[Any]:
         """Start compiling a function of (state, constants, *arguments) that donates its state."""
         with jax.enable_x64(True):
-            lowered = jax.jit(function, donate_argnums=0).lower(*self.operands(), *arguments)
+            # Unused arguments stay, or the text by which programs are cached would omit them.
+            jitted = jax.jit(function, donate_argnums=0, keep_unused=True)
+            lowered = jitted.lower(*self.operands(), *arguments)
         return compile_in_background(lowered)
 
     def call(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:

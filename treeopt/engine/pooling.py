@@ -52,20 +52,20 @@ class MaxPool(_Pooling):
         outputs[0][0] = np.max(self.taps(np, inputs[0], -np.inf), axis=0)
 
     def L_op(self, inputs: Any, outputs: Any, gradients: Any) -> list[Tensor]:
-        [x], [largest] = inputs, outputs
-        chosen = _FirstMaximum(self.window)(x, largest)
+        [x] = inputs
+        chosen = _FirstMaximum(self.window)(x)
         return [Spread(self.window)(gradients[0], x.shape, x.type.shape, chosen)]
 
 
 class _FirstMaximum(_Pooling):
-    def make_node(self, x: Tensor, largest: Tensor) -> Apply:
-        return Apply(self, [x, largest], [self.pooled_type(x, "int32")()])
+    def make_node(self, x: Tensor) -> Apply:
+        return Apply(self, [x], [self.pooled_type(x, "int32")()])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         outputs[0][0] = np.argmax(self.taps(np, inputs[0], -np.inf), axis=0).astype("int32")
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[False], [False]]
+        return [[False]]
 
 
 class SumPool(_Pooling, LinearInFirst):
@@ -121,10 +121,13 @@ def _max_pool(op: MaxPool, node: Apply, x: Any) -> Any:
 
 
 @lower.register
-def _first_maximum(op: _FirstMaximum, node: Apply, x: Any, largest: Any) -> Any:
+def _first_maximum(op: _FirstMaximum, node: Apply, x: Any) -> Any:
+    # Not by equality with the pooled value, which another lowering may have rounded differently.
+    largest, *taps = op.taps(jnp, x, -np.inf)
     chosen = jnp.zeros(largest.shape, "int32")
-    for position, tap in reversed(list(enumerate(op.taps(jnp, x, -np.inf)))):
-        chosen = jnp.where(tap == largest, np.int32(position), chosen)
+    for position, tap in enumerate(taps, 1):
+        chosen = jnp.where(tap > largest, np.int32(position), chosen)
+        largest = jnp.maximum(largest, tap)
     return stored(chosen)
 
 

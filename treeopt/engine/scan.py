@@ -98,7 +98,7 @@ class Scan(Op):
         sums = {c: c.type() for c, pairs in factors.items() if not pairs}
         carried |= {s: (at.zeros_like(outer[c]), s + terms[c]) for c, s in sums.items()}
         wanted = [terms[x] for x in slices if x in terms]
-        wanted += [x for pairs in factors.values() for pair in pairs for x in pair]
+        wanted += [x for pairs in factors.values() for a, b, _ in pairs for x in (a, b)]
         finals, stacked = scan(
             sequences, carried, wanted, not self.reverse, {c: outer[c] for c in constants}
         )
@@ -110,26 +110,28 @@ class Scan(Op):
         result = {x: series[terms[x]] for x in slices if x in terms}
         result |= {state: final[error] for state, (error, _) in state_errors.items()}
         for c, pairs in factors.items():
-            with products_in_bfloat16(lambda: any(is_bfloat16(y.owner) for y in self.products)):
-                products = [at.dot(_as_rows(series[a]).T, _as_rows(series[b])) for a, b in pairs]
+            products = [_summed(series[a], series[b], original) for a, b, original in pairs]
             result[c] = at.add(0, *products) if pairs else final[sums[c]]
         return [result[x] if x in result else disconnected_type() for x in inner]
 
 
-def _outer_products(gradient: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The pairs (a, b) of a gradient that is a sum of `a.T @ b`, to multiply after the loop."""
+def _outer_products(gradient: Tensor) -> list[tuple[Tensor, Tensor, Apply]]:
+    """Each (a, b, product) of a gradient that is a sum of `a.T @ b`, to multiply after the loop."""
     if made_by(gradient, scalar.Add):
         parts = [_outer_products(term) for term in gradient.owner.inputs]
         return [pair for part in parts for pair in part] if all(parts) else []
     if made_by(gradient, Dot) and made_by(left := gradient.owner.inputs[0], DimShuffle):
         right = gradient.owner.inputs[1]
         if left.owner.op.new_order == (1, 0) and right.ndim == 2:
-            return [(left.owner.inputs[0], right)]
+            return [(left.owner.inputs[0], right, gradient.owner)]
     return []
 
 
-def _as_rows(series: Tensor) -> Tensor:
-    return series.reshape((-1, series.shape[-1]))
+def _summed(left: Tensor, right: Tensor, original: Apply) -> Tensor:
+    """The sum of a step's product over all steps, as one product."""
+    left, right = (series.reshape((-1, series.shape[-1])) for series in (left, right))
+    with products_in_bfloat16(lambda: is_bfloat16(original)):
+        return at.dot(left.T, right)
 
 
 @lower.register

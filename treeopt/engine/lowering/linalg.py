@@ -10,7 +10,7 @@ from aesara.tensor.elemwise import DimShuffle
 
 from treeopt.engine.forms import stored
 from treeopt.engine.graph import made_by
-from treeopt.engine.precision import operands
+from treeopt.engine.precision import is_bfloat16, operands
 from treeopt.engine.tracing import lower
 
 
@@ -24,7 +24,7 @@ def _is_tiny(a: Any, b: Any) -> bool:
 @lower.register(math.MatMul)
 def _product(op: Any, node: Apply, a: Any, b: Any) -> Any:
     a, b = operands(node, a, b)
-    if made_by(node.inputs[0], DimShuffle) and _is_tiny(a, b):
+    if made_by(node.inputs[0], DimShuffle) and _is_tiny(a, b) and not is_bfloat16(node):
         # XLA's kernel for a transposed left side would hand even this little to another thread.
         a = stored(a.ravel()).reshape(a.shape)
     return jnp.matmul(a, b, preferred_element_type=node.outputs[0].dtype)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import treeopt
+import treeopt.nodes as tn
+
+
+def test_a_users_own_gradient_finds_the_maxima_after_a_one_channel_convolution():
+    def gradient(backend):
+        network = tree.network(backend=backend)
+        cost, x = (network[name].get_vw().variable for name in ("cost", "x"))
+        return network.function(["x", "y"], [treeopt.grad(cost, x)])(images, np.arange(8) % 3)[0]
+
+    layers = [
+        tn.InputNode("x", shape=(None, 1, 12, 12)),
+        tn.Conv2DWithBiasNode("conv", num_filters=16, filter_size=3, conv_pad="same"),
+        tn.ReLUNode("relu"),
+        tn.MaxPool2DNode("pool"),
+        tn.DenseNode("logits", num_units=3),
+    ]
+    tree = treeopt.supervised(layers, treeopt.losses.softmax_cross_entropy, tn.SGDNode)
+    images = np.random.default_rng(0).normal(size=(8, 1, 12, 12))
+    np.testing.assert_allclose(gradient("jax"), gradient("python"), atol=1e-6)
+
+
+@pytest.mark.parametrize("distinct", [1, 3])
+def test_the_small_updates_of_a_frequent_id_do_not_round_away(distinct):
+    layers = [
+        tn.InputNode("x", shape=(None, 64), dtype="int32"),
+        tn.EmbeddingNode("embed", input_size=4, output_size=8),
+        tn.GlobalPoolNode("mean", mode="mean"),
+    ]
+    loss = treeopt.losses.squared_error
+    network = treeopt.supervised(layers, loss, tn.SGDNode, learning_rate=1e-3).network()
+    network.set_values({"embed:weight": np.ones((4, 8))})
+    ids = np.arange(256 * 64).reshape(256, 64) % distinct
+    network.function(["x", "y"], ["cost"], include_updates=True)(ids, np.zeros((256, 8)))
+    shares = np.bincount(ids.ravel(), minlength=4) / ids.size
+    moved = 1 - network.get_values()["embed:weight"][:, 0]
+    np.testing.assert_allclose(moved, 1e-3 * 2 / 8 * shares, atol=2e-7)
