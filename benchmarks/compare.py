@@ -34,8 +34,8 @@ LOSS_TOLERANCE = {"adam": 0.02, "sgd": 0.02, "esgd": 0.05}
 _worker: dict[str, Any] = {}
 
 
-def start(name: str, workload: Workload) -> tuple[float, float]:
-    """In a worker: the loss of a first epoch in order, and the seconds from nothing to one step."""
+def start(name: str, workload: Workload) -> tuple[float, float, float]:
+    """In a worker: the seconds to a first step, the loss's fall on that batch, an epoch's loss."""
     framework, _, variant = name.partition("-")
     module = importlib.import_module(f"benchmarks.with_{framework}")
     data, weights, started = workload.data(), workload.weights(), time.perf_counter()
@@ -43,10 +43,11 @@ def start(name: str, workload: Workload) -> tuple[float, float]:
     _worker.update(
         contestant=contestant, data={k: v[: workload.batch_size] for k, v in data.items()}
     )
-    train(1, shuffle=False)
+    first_loss = train(1, shuffle=False)[0]
     first_step = time.perf_counter() - started
+    fall = first_loss - train(4, shuffle=False)[0]
     _worker.update(data=data)
-    return train(1, shuffle=False)[0], first_step
+    return first_step, fall, train(1, shuffle=False)[0]
 
 
 def peak_megabytes() -> float:
@@ -79,9 +80,12 @@ def race(workload: Workload, names: list[str], rounds: int) -> dict[str, dict[st
         starts = {
             name: worker.submit(start, name, workload).result() for name, worker in workers.items()
         }
-        losses = {name: loss for name, (loss, _) in starts.items()}
-        if max(losses.values()) > min(losses.values()) * (1 + LOSS_TOLERANCE[workload.optimizer]):
-            sys.exit(f"{workload}: the losses differ, so the work does too: {losses}")
+        first_steps, falls, losses = zip(*starts.values(), strict=True)
+        tolerance = LOSS_TOLERANCE[workload.optimizer]
+        # An epoch's loss alone would pass a contestant that learns nothing on a hard workload.
+        for values, allowed in ((losses, tolerance), (falls, 5 * tolerance)):
+            if np.ptp(values) > allowed * np.abs(values).min():
+                sys.exit(f"{workload}: the work differs. Seconds, falls and losses: {starts}")
         seconds: dict[str, list[float]] = {name: [] for name in names}
         for _ in range(rounds):
             for name, worker in workers.items():
@@ -90,7 +94,7 @@ def race(workload: Workload, names: list[str], rounds: int) -> dict[str, dict[st
     steps = EPOCHS_PER_ROUND * workload.steps
     return {
         STEP: {name: 1000 * statistics.median(times) / steps for name, times in seconds.items()},
-        "Seconds to the first step, with no cache": {name: s for name, (_, s) in starts.items()},
+        "Seconds to the first step": dict(zip(names, first_steps, strict=True)),
         "Peak megabytes": peaks,
     }
 
