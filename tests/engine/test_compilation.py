@@ -92,12 +92,15 @@ def test_bfloat16_products_serve_the_hessian_rules(optimizer):
         tn.ReLUNode("relu"),
         tn.DenseNode("logits", num_units=10),
     ]
-    tree = treeopt.supervised(layers, treeopt.losses.softmax_cross_entropy, optimizer)
+    # At a large rate, any rounding sends two runs apart.
+    tree = treeopt.supervised(
+        layers, treeopt.losses.softmax_cross_entropy, optimizer, learning_rate=1e-3
+    )
     coarse, fine = (
         fit(tree.with_settings(settings).network(), treeopt.datasets.digits()[0])["cost"]
         for settings in ({"product_precision": "bfloat16"}, {})
     )
-    np.testing.assert_allclose(coarse, fine, rtol=0.05)
+    np.testing.assert_allclose(coarse, fine, rtol=0.01)
 
 
 def test_each_layer_in_a_loop_keeps_its_own_precision():
